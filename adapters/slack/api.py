@@ -97,14 +97,19 @@ class SlackApi:
         data, _ = await self._request(method, arguments)
         return data
 
-    async def paginate(self, method: str, field: str, **arguments: Any) -> AsyncGenerator[Json, None]:
-        """Yield the items under `field` from every page of a list method."""
+    async def pages(self, method: str, field: str, **arguments: Any) -> AsyncGenerator[list[Json], None]:
+        """Yield the list under `field` of each page of a list method."""
         cursor = None
         while cursor != "":
             page = await self.call(method, limit=200, cursor=cursor, **arguments)
-            for item in page[field]:
-                yield item
+            yield page[field]
             cursor = page.get("response_metadata", {}).get("next_cursor") or ""
+
+    async def paginate(self, method: str, field: str, **arguments: Any) -> AsyncGenerator[Json, None]:
+        """Yield the items under `field` from every page of a list method."""
+        async for page in self.pages(method, field, **arguments):
+            for item in page:
+                yield item
 
     async def identify(self) -> BotIdentity:
         me, headers = await self._request("auth.test", {})

@@ -74,9 +74,13 @@ def render_message(message: OutgoingMessage) -> dict[str, Any]:
 
 
 def extract_text(element: dict[str, Any]) -> str:
-    """Return the plain text of a rich-text block that this module rendered."""
+    """Return the text of a rich-text block that this module rendered, in the markup of a message's `text` field."""
+    if element["type"] == "user":
+        return f"<@{element['user_id']}>"
+    if text := element.get("text") or element.get("url"):
+        return html.escape(text, quote=False)
     separator = "\n" if element["type"] == "rich_text" else ""
-    return element.get("text") or element.get("url") or separator.join(map(extract_text, element.get("elements", ())))
+    return separator.join(map(extract_text, element.get("elements", ())))
 
 
 def _render_rich_text(body: StyledText) -> dict[str, Any]:

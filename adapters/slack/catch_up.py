@@ -10,6 +10,7 @@ from functools import partial
 
 from adapters.common.catch_up import MAX_EDITED_AGE_SECONDS, ReadCursors, retry_read
 from adapters.common.rate_limit import CallLimiter
+from adapters.slack import history
 from adapters.slack.api import Json, SlackApi
 from core.platforms.adapter import AdapterHost, Rejected
 from core.platforms.types import Address
@@ -98,14 +99,14 @@ class CatchUp:
         return self._read_tasks[chat]
 
     async def _read_chat(self, chat: str, since: Decimal) -> None:
-        # History omits replies, but a thread's root shows whether it has new ones. So this reads back further.
         oldest = since - MAX_EDITED_AGE_SECONDS
-        messages = await self._list_all("conversations.history", "messages", channel=chat, oldest=str(oldest))
+        messages = await self._read(chat, partial(history.read_back_to, self._api, chat, float(oldest)))
         latest_replies = {root["ts"]: Decimal(root["latest_reply"]) for root in messages if "latest_reply" in root}
         threads = {ts for ts, latest in latest_replies.items() if latest > since}
-        self._quiet_threads += ((latest, chat, ts) for ts, latest in latest_replies.items() if latest <= since)
-        # Older threads are read only if the bot is active in them.
-        threads |= {ts for in_chat, ts in self._last_active if in_chat == chat and ts and Decimal(ts) <= oldest}
+        self._quiet_threads += ((latest, chat, ts) for ts, latest in latest_replies.items() if oldest < latest <= since)
+        # A thread that began before those messages is read only if the bot is active in it.
+        active = {ts for in_chat, ts in self._last_active if in_chat == chat and ts and Decimal(ts) <= oldest}
+        threads |= active - latest_replies.keys()
         for ts in threads:
             messages += await self._read_thread(chat, ts, since)
         await self._forward_missed(chat, messages, since)
@@ -129,14 +130,22 @@ class CatchUp:
                     await self._on_message(chat, message, sent_at <= since)
 
     async def _list_all(self, method: str, field: str, **arguments: object) -> list[Json]:
-        async def read() -> list[Json]:
+        async def list_items() -> list[Json]:
+            return [item async for item in self._api.paginate(method, field, **arguments)]
+
+        return await self._read(str(arguments.get("channel", "unknown channels")), list_items)
+
+    async def _read(self, subject: str, read: Callable[[], Awaitable[list[Json]]]) -> list[Json]:
+        """Retry a read within the limit for catching up. If Slack refuses it, return nothing."""
+
+        async def attempt() -> list[Json]:
             async with self._read_limiter.acquire():
-                return [item async for item in self._api.paginate(method, field, **arguments)]
+                return await read()
 
         try:
-            return await retry_read(read)
+            return await retry_read(attempt)
         except Rejected as error:
-            log.warning("Cannot catch up on %s: %s", arguments.get("channel", "unknown channels"), error)
+            log.warning("Cannot catch up on %s: %s", subject, error)
             return []
 
 

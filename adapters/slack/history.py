@@ -10,10 +10,6 @@ from adapters.slack.parsing import EventParser
 from core.platforms.adapter import HistoryWindow, RateLimited
 from core.platforms.types import Address, Quote
 
-_PAGE_SIZE = 200
-# A thread is listed under the time of its first message, so one with new replies is looked for this far back.
-_THREAD_LOOKBACK_SECONDS = 14 * 86_400
-
 
 async def read(api: SlackApi, parser: EventParser, at: Address, window: HistoryWindow) -> list[Quote]:
     if at.thread:
@@ -25,16 +21,26 @@ async def read(api: SlackApi, parser: EventParser, at: Address, window: HistoryW
     return [await _parse(parser, at.chat, by_ts[each.ref]) for each in selected]
 
 
-async def _read_channel(api: SlackApi, chat: str, window: HistoryWindow) -> list[Json]:
-    oldest = max(window.since - _THREAD_LOOKBACK_SECONDS, 0)
-    pages = api.paginate("conversations.history", "messages", channel=chat, **_bounds(oldest, window.until))
+async def read_back_to(
+    api: SlackApi, chat: str, since: float, until: float | None = None, limit: float = math.inf
+) -> list[Json]:
+    """Return a chat's messages outside threads, newest first, to the end of the page that passes `since` or `limit`.
+
+    History omits replies, and lists a thread at the time of its first message. So the older messages on the last page
+    are kept: they show which of their threads have new replies.
+    """
+    pages = api.pages("conversations.history", "messages", channel=chat, **_bounds(0, until))
     found: list[Json] = []
     async with contextlib.aclosing(pages):
-        async for message in pages:  # newest first
-            found.append(message)
-            has_enough = len(found) > window.limit or float(message["ts"]) < window.since
-            if has_enough and len(found) % _PAGE_SIZE == 0:
+        async for page in pages:
+            found += page
+            if len(found) > limit or (page and float(page[-1]["ts"]) < since):
                 break
+    return found
+
+
+async def _read_channel(api: SlackApi, chat: str, window: HistoryWindow) -> list[Json]:
+    found = await read_back_to(api, chat, window.since, window.until, window.limit)
     roots = [each for each in found if float(each.get("latest_reply", -math.inf)) >= window.since]
     latest = sorted(roots, key=lambda root: float(root["latest_reply"]), reverse=True)[: window.max_threads]
     threads = await asyncio.gather(*(_read_thread(api, chat, root["ts"], window) for root in latest))

@@ -143,8 +143,8 @@ class EventParser:
         rendered = [block for block in message.get("blocks", ()) if ours and block["type"] == "rich_text"]
         parts = (content.own_text(message), content.attachments_text(message))
         raw = "\n".join(filter(None, (*parts, content.reactions_text(message, self._me.user))))
+        raw = "\n".join(map(blocks.extract_text, rendered)) or raw  # the bot's own `text` field is truncated
         name, text = await asyncio.gather(self._author_name(message), self._decode_text(raw))
-        text = "\n".join(map(blocks.extract_text, rendered)) or text  # the bot's own `text` field is truncated
         ref = str(message["ts"])  # in an app's attachment it is a number
         return Quote(ref, name, text, ours, await self._parse_attachments(message))
 

@@ -8,8 +8,10 @@ import pytest
 
 from adapters.common import catch_up
 from adapters.slack import checkup
+from core.base.text import Style
 from core.delivery.markdown import parse
 from core.platforms.adapter import (
+    HistoryWindow,
     MaybeSent,
     MessageGone,
     NotSent,
@@ -19,7 +21,7 @@ from core.platforms.adapter import (
     Rejected,
     RenderedButton,
 )
-from core.platforms.styled import StyledText
+from core.platforms.styled import Mark, StyledText
 from core.platforms.types import ButtonPress
 from tests.world.platform import Fault, File
 from tests.world.rig import Rig, until
@@ -208,6 +210,25 @@ async def test_a_long_outage_is_caught_up_on_in_order(rig):
 
     await until(lambda: len(rig.link.stored) == 6)
     assert [text for text in rig.link.texts if text != "first time"] == ["one", "two", "three", "four", "five"]
+
+
+async def test_a_first_mention_in_an_old_thread_is_caught_up_on(rig):
+    slack, old = rig.platform, f"{time.time() - 30 * 86_400:.6f}"
+    slack.channels[rig.chat].records[old] = {"ts": old, "user": rig.ben, "text": "old"}
+    await rig.stop()
+    await slack.say(rig.chat, old, rig.ana, "@talaria is this still true?")
+    await slack.say(rig.chat, "", rig.ana, "later")
+    slack.give_up_retries()
+    await rig.start()
+    await until(lambda: "later" in rig.link.texts)
+    assert rig.link.texts == ["is this still true?", "later"]
+
+
+async def test_the_bots_own_message_reads_back_with_whom_it_mentioned(rig):
+    body = StyledText("ben: is 1 < 2 &amp; <@U1>?", (Mark(0, 3, Style.MENTION, rig.ben),))
+    await rig.adapter.send(rig.to, OutgoingMessage(body), key=KEY)
+    [message] = await rig.adapter.read_history(rig.to, HistoryWindow(9))
+    assert message.text == "@ben: is 1 < 2 &amp; <@U1>?"
 
 
 async def test_an_unreadable_message_holds_up_neither_the_next_nor_the_read_cursor(rig, monkeypatch):

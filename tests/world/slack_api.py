@@ -203,7 +203,8 @@ class WebApi:
     async def conversations_history(self, arguments):
         records = self._channel(arguments["channel"]).records.values()
         top = [record for record in records if record.get("thread_ts", record["ts"]) == record["ts"]]
-        return self._messages(self._between(top, arguments)[::-1], arguments)
+        newest_first = sorted(self._between(top, arguments), key=lambda record: Decimal(record["ts"]), reverse=True)
+        return self._messages(newest_first, arguments)
 
     async def conversations_replies(self, arguments):
         records = self._channel(arguments["channel"]).records
