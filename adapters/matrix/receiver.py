@@ -106,6 +106,8 @@ class Receiver:
             if await self._host.admits(reader, to):
                 self._tasks.start(self._notices.post(to, reader, self._host.translate(_NOT_ALONE), *sorted(others)))
         elif person in ("", event.sender) and (incoming := await self._parse(parser, self._client.decrypt(event))):
+            if person and incoming.sender.bot:  # anyone can send a notice, so `allow_bots` would admit any stranger
+                return
             receipt, pacer = await self._host.accept(incoming), self._client.pacer
             if receipt.notice and (receipt.admitted or pacer.has_capacity(pacer.optional_reserve)):
                 self._tasks.start(self._notices.post(incoming.to, incoming.sender, receipt.notice, event.id))

@@ -150,6 +150,12 @@ async def test_a_private_chat_is_paused_while_a_third_person_is_in_it(rig):
     assert await rig.adapter.find_member(to, rig.ana) is None
 
 
+async def test_a_private_chat_has_no_bots_because_anyone_can_send_a_notice(rig):
+    chat = private_chat(rig, rig.ana).chat
+    await rig.platform.post(chat, rig.ana, {"msgtype": "m.notice", "body": "I am a bot"})
+    assert (await rig.hear("hello", chat=chat)).text == "hello"
+
+
 async def test_membership_follows_the_room_and_its_history_visibility(rig):
     assert await rig.adapter.find_member(rig.to, rig.ana) == Membership()
     rig.platform.outsiders.add((rig.chat, rig.ana))
