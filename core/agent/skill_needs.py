@@ -32,7 +32,7 @@ class Needs:
         for section in _SECTION.findall(front_matter):
             try:
                 parsed = yaml.load(section, yaml.CBaseLoader)
-            except yaml.YAMLError:
+            except (yaml.YAMLError, RecursionError):
                 continue
             fields |= parsed if isinstance(parsed, dict) else {}
         required = _items(fields, "prerequisites", "env_vars")

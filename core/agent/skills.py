@@ -171,7 +171,7 @@ def parse(text: str, folder: Path) -> Skill:
     """
     found, fields = _FRONT_MATTER.match(text[:MAX_FRONT_MATTER_LENGTH]), {}
     for key, value in _KEY.findall(found[1] if found else ""):
-        with contextlib.suppress(yaml.YAMLError):
+        with contextlib.suppress(yaml.YAMLError, RecursionError):
             if value.strip().startswith(('"', "'", "|", ">")) or key == "name":
                 value = yaml.load(f"value:{value}", yaml.CBaseLoader)["value"] if value[:1].isspace() else value
         fields[key] = " ".join(str(value).split())

@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from core.agent import documents, skills
+from core.agent.skill_needs import Needs
 from core.base.errors import UserError
 
 
@@ -24,6 +25,13 @@ def test_front_matter_is_read_as_people_write_it(text):
 def test_a_skill_needs_a_description_and_a_plain_name(text):
     with pytest.raises(UserError):
         skills.parse(text, Path("bake"))
+
+
+def test_deeply_nested_front_matter_is_an_ordinary_mistake():
+    nested = "[" * 900 + "]" * 900
+    with pytest.raises(UserError, match="not a valid skill name"):
+        skills.parse(f"---\nname: {nested}\ndescription: y\n---", Path("bake"))
+    assert Needs.parse(f"metadata: {nested}\nrequired_commands: [jq]").programs == ("jq",)
 
 
 def test_the_index_of_many_skills_stays_small():
