@@ -49,7 +49,7 @@ def indexed_words(text: str) -> str:
 
 
 def parse_query(query: str) -> list[Term]:
-    """Split a query into terms. Common English words are dropped, unless it has no others."""
+    """Split a query into terms, the quoted ones first. Common English words are dropped, unless it has no others."""
     terms: list[Term] = []
     for quoted, word in _QUERY_PART.findall(_normalize(query[:MAX_QUERY_CHARACTERS]).lower()):
         if quoted:
@@ -58,7 +58,8 @@ def parse_query(query: str) -> list[Term]:
             is_run = len(piece) > 1 and _UNSPACED.fullmatch(piece)
             terms += map(Term, _pairs(piece)[:-1] if is_run else [_WORD_ENDING.sub("", piece, count=1)])
     terms = [term for term in dict.fromkeys(terms) if any(map(str.isalnum, term.text))]
-    return ([term for term in terms if term.is_required or term.text not in _STOP_WORDS] or terms)[:MAX_TERMS]
+    terms = [term for term in terms if term.is_required or term.text not in _STOP_WORDS] or terms
+    return sorted(terms, key=lambda term: not term.is_required)[:MAX_TERMS]
 
 
 def readable_result(text: str) -> str:

@@ -3,7 +3,7 @@
 import pytest
 
 from core.search import matching
-from core.search.words import parse_query
+from core.search.words import Term, parse_query
 from tests.world.model import call, say
 from tests.world.shortcuts import put, result_of
 
@@ -93,3 +93,4 @@ async def test_embeddings_find_other_words_send_only_the_searchers_and_may_fail(
 def test_common_words_are_dropped_unless_they_are_all_there_is():
     assert [term.text for term in parse_query("What is Ana's plan?")] == ["ana", "plan"]
     assert [term.text for term in parse_query("the who")] == ["the", "who"]
+    assert Term("rye flour", is_required=True) in parse_query('我们上个星期在会议上讨论过的那种面粉叫什么 "rye flour"')
