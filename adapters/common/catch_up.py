@@ -4,20 +4,19 @@ import asyncio
 import contextlib
 import logging
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
-from typing import NoReturn, TypeVar
+from typing import NoReturn
 
-from core.base.retry import Backoff
-from core.platforms.adapter import AdapterHost, MaybeSent, NotSent, RateLimited
+from core.base.durations import DAY
+from core.platforms.adapter import AdapterHost
 from core.storage.sqlite import StorageError
 from core.storage.tasks import retry_storage
 
-T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 SAVE_DELAY_SECONDS = 1  # lets a message that is delivered out of order arrive before the cursor passes it
-MAX_EDITED_AGE_SECONDS = 86_400  # how far before a cursor to look for messages that were edited after it
+MAX_EDITED_AGE_SECONDS = DAY  # how far before a cursor to look for messages that were edited after it
 _CURSOR_KEY_PREFIX = "read:"
 
 
@@ -93,16 +92,3 @@ class ReadCursors:
     async def _write(self, server: int, position: int) -> None:
         await self._host.save_state(f"{_CURSOR_KEY_PREFIX}{server}", str(position))
         self._saved[server] = position
-
-
-async def retry_read(read: Callable[[], Awaitable[T]]) -> T:
-    """Retry a read until it succeeds or raises `Rejected`. The core cannot retry calls that it did not make."""
-    backoff = Backoff()
-    while True:
-        try:
-            return await read()
-        except RateLimited as error:
-            await asyncio.sleep(error.seconds)
-        except (NotSent, MaybeSent) as error:
-            log.warning("A read failed, retrying: %s", error)
-            await backoff.sleep()

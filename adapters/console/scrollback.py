@@ -1,12 +1,12 @@
 """Decides what is printed permanently. A printed line cannot be edited, so only text that is final is printed."""
 
-from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import replace
 
 from adapters.console.adapter import is_model_text
+from core.base.bounded import BoundedDict
 from core.platforms.adapter import OutgoingMessage
-from core.platforms.styled import StyledText, StyledTextBuilder
+from core.platforms.styled import Slicer, StyledText, StyledTextBuilder
 
 MAX_REMEMBERED_MESSAGES = 200  # for this many recent messages, an edit prints only its new lines
 
@@ -18,7 +18,7 @@ class Scrollback:
         """`write` prints a message. Its second argument says whether the message continues an earlier one."""
         self._write = write
         self.unfinished: dict[str, StyledText] = {}  # by slot: the part of each preview that is not printed yet
-        self._printed: OrderedDict[str, str] = OrderedDict()
+        self._printed = BoundedDict[str, str](MAX_REMEMBERED_MESSAGES)
 
     def show(self, message: OutgoingMessage) -> None:
         rest, printed = self.unfinished.pop(message.slot, None), self._printed.get(message.slot, "")
@@ -46,9 +46,6 @@ class Scrollback:
     def _remember(self, slot: str, text: str) -> None:
         if slot:
             self._printed[slot] = text
-            self._printed.move_to_end(slot)
-        if len(self._printed) > MAX_REMEMBERED_MESSAGES:
-            self._printed.popitem(last=False)
 
 
 def _part(body: StyledText, start: int, end: int) -> StyledText:
@@ -69,10 +66,10 @@ def _lines_not_in(body: StyledText, earlier: str) -> StyledText | None:
     """Return the lines of `body` that an edit added to `earlier`, or None if it added none."""
     if not earlier:
         return body
-    known, new_lines, position = set(earlier.split("\n")), StyledTextBuilder(), 0
+    known, new_lines, slicer, position = set(earlier.split("\n")), StyledTextBuilder(), Slicer(body), 0
     for line in body.text.split("\n"):
         if line and line not in known:
             new_lines.add("\n" if new_lines.length else "")
-            new_lines.extend(body.slice(position, position + len(line)))
+            new_lines.extend(slicer.slice(position, position + len(line)))
         position += len(line) + 1
     return new_lines.build() if new_lines.length else None

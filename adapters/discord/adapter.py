@@ -14,6 +14,8 @@ import discord
 from discord.http import Route
 
 from adapters.common import downloads
+from adapters.common.emoji import STATUS_EMOJI, fully_qualified
+from adapters.common.errors import translate_read_errors
 from adapters.discord import history, members, menu, parsing, rendering
 from adapters.discord.client import DiscordClient
 from adapters.discord.errors import FORBIDDEN_CODES, DiscordError, ErrorCode, ignore_errors, translate_errors
@@ -62,13 +64,8 @@ LIMITS = Limits(
     max_download_bytes=25 * 2**20,
     max_upload_bytes=10 * 2**20,
 )
-_EMOJI = {Reaction.SEEN: "👀", Reaction.DONE: "✅", Reaction.FAILED: "❌"}
 _NOT_FOUND_CODES = (ErrorCode.UNKNOWN_MESSAGE, ErrorCode.UNKNOWN_CHANNEL)
 _MESSAGE_PATH = "/channels/{channel_id}/messages/{message}"
-
-
-def build(settings: DiscordSettings) -> "DiscordAdapter":
-    return DiscordAdapter(settings)
 
 
 class DiscordAdapter:
@@ -100,10 +97,8 @@ class DiscordAdapter:
         return await self._create_message(to, rendering.render_message(message), None, key)
 
     async def upload(self, to: Address, file: Path, *, key: str) -> str:
-        try:
+        with translate_read_errors(file):
             content = await asyncio.to_thread(file.read_bytes)
-        except OSError as error:
-            raise Rejected(f"{file.name} cannot be read: {error.strerror}") from error
         name = "".join(char if char.isprintable() else "_" for char in file.name)
         message = {"attachments": [{"id": 0, "filename": name}], "allowed_mentions": {"parse": []}}
         try:
@@ -132,11 +127,10 @@ class DiscordAdapter:
         )
 
     async def react(self, to: Address, reaction: Reaction) -> None:
-        if to.reply_to:  # a slash command leaves no message to react to
-            await self._replace_seen(to, _EMOJI[reaction])
+        await self._replace_seen(to, STATUS_EMOJI[reaction])
 
     async def add_reaction(self, to: Address, emoji: Emoji) -> None:
-        await self._replace_seen(to, emoji.replace("❤", "❤\ufe0f"))  # Discord knows the heart only in its emoji form
+        await self._replace_seen(to, fully_qualified(emoji))
 
     async def _replace_seen(self, to: Address, emoji: str) -> None:
         channel = self._threads.reply_target_channel_id(to)
@@ -145,8 +139,8 @@ class DiscordAdapter:
         async with self._reaction_locks[channel]:
             with ignore_errors(*_NOT_FOUND_CODES):
                 await self.client.call(route("PUT", emoji=emoji))
-                if emoji != _EMOJI[Reaction.SEEN]:
-                    await self.client.call(route("DELETE", emoji=_EMOJI[Reaction.SEEN]))
+                if emoji != STATUS_EMOJI[Reaction.SEEN]:
+                    await self.client.call(route("DELETE", emoji=STATUS_EMOJI[Reaction.SEEN]))
 
     async def download(self, attachment: Attachment, target: Path, *, limit: int) -> None:
         channel_id, message_id, file_id, url = attachment.ref.split(" ", 3)

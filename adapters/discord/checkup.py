@@ -5,7 +5,7 @@ from typing import Any
 import discord
 from discord.http import Route
 
-from adapters.discord.adapter import build
+from adapters.discord.adapter import DiscordAdapter
 from adapters.discord.client import LOW_IDENTIFY_BUDGET
 from adapters.discord.errors import BAD_TOKEN, NO_INTENT
 from adapters.discord.settings import DiscordSettings
@@ -26,7 +26,7 @@ async def check(settings: DiscordSettings) -> list[tuple[bool, str]]:
     """Return (passed, message) pairs. The message of a failed check names the fix."""
     if not settings.token:
         return [(False, "Discord has no token. Copy it from the Developer Portal's Bot page to DISCORD_BOT_TOKEN.")]
-    adapter = build(settings)
+    adapter = DiscordAdapter(settings)
     try:
         application, servers, gateway = [
             await adapter.client.call(Route("GET", path))

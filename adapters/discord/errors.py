@@ -8,7 +8,7 @@ from typing import TypeVar
 import aiohttp
 import discord
 
-from adapters.common import catch_up
+from adapters.common.retries import retry_call
 from core.platforms.adapter import MaybeSent, NoAccess, NotSent, PlatformError, Rejected
 
 T = TypeVar("T")
@@ -98,4 +98,4 @@ async def retry_sdk_read(read: Callable[[], Awaitable[T]]) -> T:
         with translate_errors():
             return await read()
 
-    return await catch_up.retry_read(attempt)
+    return await retry_call(attempt)

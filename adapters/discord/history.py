@@ -14,8 +14,6 @@ from core.platforms.types import Address, Quote
 
 _NO_PERMISSION = "You cannot read this channel: you lack the permission View Channel or Read Message History."
 _FIRST_SECOND = discord.utils.DISCORD_EPOCH / 1000 + 1  # no id stands for an earlier time
-# The other types are notices, such as a pin or a join.
-_SPOKEN_TYPES = (discord.MessageType.default, discord.MessageType.reply, discord.MessageType.chat_input_command)
 
 
 def describe_room(client: DiscordClient, room: Address) -> RoomInfo:
@@ -77,7 +75,7 @@ async def _read(channel: discord.abc.Messageable, window: HistoryWindow) -> list
         async for message in channel.history(limit=window.limit, before=before):  # newest first
             if message.created_at.timestamp() < window.since:
                 break
-            if message.type in _SPOKEN_TYPES:
+            if message.type in parsing.USER_MESSAGE_TYPES:
                 messages.append(_parse(message, channel))
     return messages
 

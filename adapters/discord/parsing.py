@@ -11,7 +11,8 @@ from adapters.discord.settings import DiscordSettings
 from core.platforms.types import Address, Attachment, Author, ButtonPress, IncomingEvent, IncomingMessage, Quote
 from core.sessions.routing import command_line
 
-_USER_MESSAGE_TYPES = (
+# The other types are notices, such as a pin or a join.
+USER_MESSAGE_TYPES = (
     *(discord.MessageType.default, discord.MessageType.reply),
     *(discord.MessageType.chat_input_command, discord.MessageType.context_menu_command),  # another bot's answers
 )
@@ -21,7 +22,7 @@ _CUSTOM_EMOJI = re.compile(r"<a?(:\w+:)\d+>")
 
 def is_user_message(message: discord.Message, me: int) -> bool:
     """Return False for the bot's own messages, and for system notices such as a pin or a join."""
-    return message.type in _USER_MESSAGE_TYPES and message.author.id != me
+    return message.type in USER_MESSAGE_TYPES and message.author.id != me
 
 
 def parse_message(message: discord.Message, channel: object, me: int, settings: DiscordSettings) -> IncomingMessage:
@@ -114,7 +115,7 @@ def _message_text(message: discord.Message, me: int) -> str:
     def plain(text: str) -> str:
         return _CUSTOM_EMOJI.sub(r"\1", _MENTION.sub(lambda mention: _mention_text(mention, message, me), text)).strip()
 
-    text = plain(message.content if message.type in _USER_MESSAGE_TYPES else message.system_content)
+    text = plain(message.content if message.type in USER_MESSAGE_TYPES else message.system_content)
     return text if text.startswith("/") else "\n".join((text, *map(plain, describe_content(message)))).strip()
 
 

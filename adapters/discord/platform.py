@@ -12,9 +12,9 @@ if TYPE_CHECKING:
 
 
 def _build(settings: DiscordSettings) -> Adapter:
-    from adapters.discord.adapter import build  # loads discord.py
+    from adapters.discord.adapter import DiscordAdapter  # loads discord.py
 
-    return build(settings)
+    return DiscordAdapter(settings)
 
 
 async def _check(settings: DiscordSettings) -> list[tuple[bool, str]]:

@@ -9,6 +9,7 @@ from discord.http import Route
 
 from adapters.discord.client import DiscordClient
 from adapters.discord.errors import DiscordError, ErrorCode, ignore_errors
+from core.base.bounded import BoundedDict
 from core.base.text import truncate
 from core.platforms.adapter import RateLimited
 from core.platforms.types import Address, IncomingMessage
@@ -30,12 +31,13 @@ class Threads:
 
     def __init__(self, client: DiscordClient) -> None:
         self._client = client
-        self._pending: dict[str, str | None] = {}  # each thread's name, or None if Discord would not open it
+        # Each thread's name, or None if Discord would not open it.
+        self._pending = BoundedDict[str, str | None](MAX_PENDING_THREADS)
         self._locks = KeyedLocks()
 
     def add_pending(self, message: IncomingMessage) -> None:
         """Record that the first call to this message's thread must open it."""
-        self._set_pending(message.to.thread, _thread_name(message.text or message.sender.name))
+        self._pending[message.to.thread] = _thread_name(message.text or message.sender.name)
 
     def channel_id(self, to: Address) -> str:
         """Return the channel for the bot's messages: the thread, or its parent if the thread could not be opened."""
@@ -73,7 +75,7 @@ class Threads:
         if message is None:
             return False
         words = (word for word in message["content"].split() if not word.startswith("<@"))
-        self._set_pending(to.thread, _thread_name(" ".join(words) or message["author"]["username"]))
+        self._pending[to.thread] = _thread_name(" ".join(words) or message["author"]["username"])
         return True
 
     async def _open(self, to: Address) -> None:
@@ -89,14 +91,9 @@ class Threads:
                 if isinstance(error, RateLimited) and error.seconds <= MAX_WAIT_SECONDS:
                     raise
                 log.warning("No thread could be opened, so the answer goes to Discord channel %s: %s", to.chat, error)
-                self._set_pending(to.thread, None)
+                self._pending[to.thread] = None
             else:
                 self._pending.pop(to.thread, None)
-
-    def _set_pending(self, thread: str, name: str | None) -> None:
-        self._pending[thread] = name
-        if len(self._pending) > MAX_PENDING_THREADS:
-            del self._pending[next(iter(self._pending))]
 
 
 def _thread_name(text: str) -> str:

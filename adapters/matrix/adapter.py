@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 
+from adapters.common.emoji import fully_qualified
 from adapters.matrix import files, history, rendering
 from adapters.matrix.client import MatrixClient
 from adapters.matrix.events import ACTIONS, MEMBER, RELATES_TO, Json, Undecryptable, get
@@ -102,7 +103,7 @@ class MatrixAdapter:
         await self._reactions.show_status(to.chat, to.reply_to, reaction)
 
     async def add_reaction(self, to: Address, emoji: Emoji) -> None:
-        await self._reactions.answer_with(to.chat, to.reply_to, emoji.replace("❤", "❤\ufe0f"))
+        await self._reactions.answer_with(to.chat, to.reply_to, fully_qualified(emoji))
 
     async def upload(self, to: Address, file: Path, *, key: str) -> str:
         encrypted = await self._client.encryption_of(to.chat) is not None

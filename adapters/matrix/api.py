@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,6 +11,7 @@ from urllib.parse import quote
 import aiohttp
 from yarl import URL
 
+from adapters.common.errors import translate_network_errors
 from adapters.common.proxy import make_connector
 from adapters.matrix.events import Json, get
 from adapters.matrix.settings import MatrixSettings
@@ -127,7 +128,7 @@ class MatrixApi:
         url = self._url(path.format(*(quote(each, safe="") for each in ids)))
         headers = options.pop("headers", {}) | ({"Authorization": f"Bearer {token.strip()}"} if token else {})
         is_download = "/media/download/" in path  # it may be sent on to a CDN, to which aiohttp passes no token
-        with _translate_network_errors():
+        with translate_network_errors("the homeserver"):
             async with self._http.request(
                 method, url, headers=headers, allow_redirects=is_download, **options
             ) as response:
@@ -156,16 +157,6 @@ async def read_json(response: aiohttp.ClientResponse) -> Json:
         if isinstance(answer := await response.json(content_type=None), dict):
             return answer
     raise MaybeSent("the answer is not a homeserver's; check MATRIX_HOMESERVER")
-
-
-@contextlib.contextmanager
-def _translate_network_errors() -> Iterator[None]:
-    try:
-        yield
-    except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
-        raise NotSent(f"cannot reach the homeserver: {getattr(error, 'os_error', 'timed out')}") from None
-    except (aiohttp.ClientError, TimeoutError) as error:
-        raise MaybeSent(f"the homeserver did not answer ({type(error).__name__})") from None
 
 
 async def _read_error(response: aiohttp.ClientResponse) -> Json:

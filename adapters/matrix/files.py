@@ -12,6 +12,7 @@ from pathlib import Path
 from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext, algorithms, modes
 
 from adapters.common import downloads
+from adapters.common.errors import translate_read_errors
 from adapters.matrix.api import MatrixApi, read_json
 from adapters.matrix.encryption.encoding import decode, encode
 from adapters.matrix.events import Json
@@ -25,10 +26,8 @@ _SHOWN_INLINE = {"image/png", "image/jpeg", "image/gif", "image/webp"}
 
 async def upload(api: MatrixApi, file: Path, *, encrypted: bool) -> Json:
     """Upload a file, and return the content of the message that shares it."""
-    try:
+    with translate_read_errors(file):
         data = await asyncio.to_thread(file.read_bytes)
-    except OSError as error:
-        raise Rejected(f"{file.name} cannot be read: {error.strerror}") from error
     name, media_type = replace_lone_surrogates(file.name), mimetypes.guess_type(file.name)[0] or _BINARY
     content = {
         "msgtype": _message_type(media_type),

@@ -7,7 +7,7 @@ import logging
 from dataclasses import asdict, dataclass
 from functools import partial
 
-from adapters.common.catch_up import retry_read
+from adapters.common.retries import retry_call
 from adapters.matrix.client import ENCRYPTION_IS_OFF, MatrixClient
 from adapters.matrix.events import Event, Json, get
 from core.platforms.adapter import AdapterHost, PlatformError, Rejected
@@ -65,7 +65,7 @@ class Invitations:
     async def _accept(self, invitation: _Invitation) -> None:
         try:
             async with asyncio.timeout(JOIN_TIMEOUT_SECONDS):
-                await retry_read(partial(self._join, invitation))
+                await retry_call(partial(self._join, invitation))
         except (Rejected, TimeoutError) as error:
             log.warning("The bot could not join %s: %s", invitation.room, str(error) or "it took too long")
         await retry_storage(partial(self._host.save_state, _KEY_PREFIX + invitation.room, None))

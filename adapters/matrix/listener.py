@@ -15,6 +15,7 @@ from adapters.matrix.client import MatrixClient
 from adapters.matrix.events import MEMBER, Event, Json, get
 from adapters.matrix.invitations import Invitations
 from adapters.matrix.receiver import Receiver
+from core.base.durations import DAY
 from core.platforms.adapter import AdapterHost, Rejected
 from core.storage.tasks import Tasks, retry_storage
 
@@ -23,7 +24,7 @@ log = logging.getLogger(__name__)
 RETRY_SECONDS = 2  # how often waiting events are tried again, besides whenever keys arrive
 MAX_TIMELINE_EVENTS = 50  # of one room in one sync; the rest are read page by page
 MAX_EVENTS_BEFORE_JOIN = 500  # how far back the invitation is looked for
-CLEAN_UP_SECONDS = 86_400
+CLEAN_UP_SECONDS = DAY
 
 
 def _sync_filter(*, is_first: bool) -> str:

@@ -3,10 +3,11 @@
 import logging
 from dataclasses import replace
 
-from adapters.common.catch_up import retry_read
+from adapters.common.retries import retry_call
 from adapters.matrix import rendering
 from adapters.matrix.client import MatrixClient
 from adapters.matrix.store import digest
+from core.base.bounded import BoundedDict
 from core.base.text import Style
 from core.platforms.adapter import Rejected
 from core.platforms.styled import Mark, StyledText
@@ -22,15 +23,13 @@ class Notices:
 
     def __init__(self, client: MatrixClient) -> None:
         self._client = client
-        self._subjects: dict[str, None] = {}  # of the latest notices
+        self._subjects = BoundedDict[str, None](MAX_REMEMBERED)  # of the latest notices
 
     async def post(self, to: Address, reader: Author, text: str, *subject: str) -> None:
         """Post a notice, unless there has been one about this subject."""
         if (key := digest(to.chat, *subject)) in self._subjects:
             return
         self._subjects[key] = None
-        if len(self._subjects) > MAX_REMEMBERED:
-            del self._subjects[next(iter(self._subjects))]
         body = StyledText(text)
         if not to.direct:
             body = StyledText(f"{reader.name}: {text}", (Mark(0, len(reader.name), Style.MENTION, reader.id),))
@@ -41,6 +40,6 @@ class Notices:
                 await self._client.send_message(to, content, key, is_private=False)
 
         try:
-            await retry_read(send)
+            await retry_call(send)
         except Rejected as error:
             log.warning("A notice to %s was not shown: %s", reader.id, error)

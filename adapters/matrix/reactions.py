@@ -4,7 +4,8 @@ import logging
 from collections.abc import Collection, Sequence
 from functools import partial
 
-from adapters.common.catch_up import retry_read
+from adapters.common.emoji import STATUS_EMOJI
+from adapters.common.retries import retry_call
 from adapters.matrix.api import MatrixError
 from adapters.matrix.client import MatrixClient
 from adapters.matrix.events import ANNOTATION, REACTION, RELATES_TO, get
@@ -15,8 +16,7 @@ from core.storage.tasks import KeyedLocks, Tasks
 
 log = logging.getLogger(__name__)
 
-_STATUS_KEYS = {Reaction.SEEN: "👀", Reaction.DONE: "✅", Reaction.FAILED: "❌"}
-_SEEN = _STATUS_KEYS[Reaction.SEEN]
+_SEEN = STATUS_EMOJI[Reaction.SEEN]
 
 
 class Reactions:
@@ -36,7 +36,7 @@ class Reactions:
             return
         seen = (await self._find_own(room, ref)).get(_SEEN)
         if seen or reaction is Reaction.FAILED or self._pacer.has_capacity(self._pacer.optional_reserve):
-            await self._add(room, ref, _STATUS_KEYS[reaction], RESERVE)
+            await self._add(room, ref, STATUS_EMOJI[reaction], RESERVE)
         if seen:
             await self._remove(room, seen, RESERVE)
 
@@ -56,13 +56,13 @@ class Reactions:
     async def _show_numbers(self, room: str, ref: str, wanted: Sequence[str]) -> None:
         async with self._locks[ref]:
             try:
-                shown = await retry_read(partial(self._find_own, room, ref))
+                shown = await retry_call(partial(self._find_own, room, ref))
                 for key in wanted:
                     if key not in shown and self._wanted_numbers.get(ref) is wanted:
-                        await retry_read(partial(self._add, room, ref, key, RESERVE))
+                        await retry_call(partial(self._add, room, ref, key, RESERVE))
                 for key in shown.keys() - wanted:
                     if self._wanted_numbers.get(ref) is wanted:
-                        await retry_read(partial(self._remove, room, shown[key], self._pacer.optional_reserve))
+                        await retry_call(partial(self._remove, room, shown[key], self._pacer.optional_reserve))
             except Rejected as error:  # the message still says what to type
                 log.info("The reactions under a message in %s were refused: %s", room, error)
             if self._wanted_numbers.get(ref) is wanted:

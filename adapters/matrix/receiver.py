@@ -13,6 +13,7 @@ from adapters.matrix.client import ENCRYPTION_IS_OFF, MatrixClient
 from adapters.matrix.events import ACTIONS, ANNOTATION, EDIT, MEMBER, RELATES_TO, THREAD, Event, Undecryptable, get
 from adapters.matrix.notices import Notices
 from adapters.matrix.parsing import EventParser, is_message
+from core.base.durations import DAY
 from core.base.text import Phrase
 from core.platforms.adapter import AdapterHost, PlatformError, Rejected
 from core.platforms.types import Address, Author, ButtonPress, IncomingEvent, IncomingMessage
@@ -21,7 +22,7 @@ from core.storage.tasks import Tasks, retry_storage
 log = logging.getLogger(__name__)
 
 WAIT_SECONDS = 30  # for an event's key
-OUTAGE_SECONDS = 86_400  # for a homeserver that fails on the requests that reading an event needs
+OUTAGE_SECONDS = DAY  # for a homeserver that fails on the requests that reading an event needs
 MAX_WAITING = 200
 _KEY_PREFIX = "waiting:"
 _UNREADABLE = Phrase(

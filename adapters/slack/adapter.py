@@ -156,8 +156,6 @@ class SlackAdapter:
             await self._call_unless_rate_limited("assistant.threads.setStatus", **status)
 
     async def react(self, to: Address, reaction: Reaction) -> None:
-        if not to.reply_to:  # a slash command leaves no message to react to
-            return
         message = {"channel": to.chat, "timestamp": to.reply_to}
         with ignore_errors("already_reacted"):
             await self._call_unless_rate_limited("reactions.add", name=_EMOJI[reaction], **message)
@@ -235,10 +233,6 @@ class SlackAdapter:
     async def _get_parser(self) -> EventParser:
         self._parser = self._parser or EventParser(self._api, await self._api.identify())
         return self._parser
-
-
-def build(settings: SlackSettings) -> SlackAdapter:
-    return SlackAdapter(settings)
 
 
 def _metadata(key: str) -> Json:

@@ -13,6 +13,7 @@ import aiohttp
 from slack_sdk.errors import SlackApiError
 from slack_sdk.web.async_client import AsyncWebClient
 
+from adapters.common.errors import translate_network_errors
 from adapters.common.proxy import make_connector
 from adapters.common.rate_limit import CallLimiter
 from adapters.slack.settings import SlackSettings
@@ -129,7 +130,7 @@ class SlackApi:
 
     async def post(self, url: str, **body: Any) -> None:
         """POST to a URL that Slack provided. It needs no token, and is itself a secret."""
-        with translate_network_errors():
+        with translate_network_errors("Slack"):
             async with self.session.post(url, **body) as response:
                 if error := http_error(response.status, response.headers):
                     raise error
@@ -145,7 +146,7 @@ class SlackApi:
         rate_limit = self.limiters[method].acquire() if method in self.limiters else self._track_rate_limit(method)
         async with rate_limit:
             try:
-                with translate_network_errors():
+                with translate_network_errors("Slack"):
                     response = await self.client.api_call(method, params={"token": token or None}, **body)
             except SlackApiError as error:
                 raise _api_error(method, error.response) from None
@@ -183,17 +184,6 @@ def sdk_logger() -> logging.Logger:
     log = logging.getLogger("slack_sdk")
     log.setLevel(logging.ERROR)
     return log
-
-
-@contextlib.contextmanager
-def translate_network_errors() -> Iterator[None]:
-    """Raise aiohttp's exceptions as `PlatformError`s, without their text, which can contain a secret URL."""
-    try:
-        yield
-    except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
-        raise NotSent(f"cannot reach Slack: {getattr(error, 'os_error', 'timed out')}") from None
-    except (aiohttp.ClientError, TimeoutError) as error:
-        raise MaybeSent(f"Slack did not answer ({type(error).__name__})") from None
 
 
 def http_error(status: int, headers: Mapping[str, str]) -> PlatformError | None:

@@ -8,17 +8,18 @@ from contextlib import AbstractContextManager
 from decimal import Decimal
 from functools import partial
 
-from adapters.common.catch_up import MAX_EDITED_AGE_SECONDS, ReadCursors, retry_read
+from adapters.common.catch_up import MAX_EDITED_AGE_SECONDS, ReadCursors
 from adapters.common.rate_limit import CallLimiter
+from adapters.common.retries import retry_call
 from adapters.slack import history
 from adapters.slack.api import Json, SlackApi
+from core.base.durations import DAY
 from core.platforms.adapter import AdapterHost, Rejected
 from core.platforms.types import Address
 from core.storage.tasks import Tasks, retry_storage
 
 log = logging.getLogger(__name__)
 
-DAY_SECONDS = 86_400
 MAX_THREAD_IDLE_DAYS = 14  # a thread that has been idle for longer is no longer checked
 MAX_QUIET_THREADS = 100  # threads with no new reply that are checked for edits
 _WORKSPACE_CURSOR = 0  # the key of the only read cursor, whose position is in microseconds
@@ -56,7 +57,7 @@ class CatchUp:
         self._since = Decimal(position).scaleb(-6)
         for key, active_at in (await self._host.load_state(_LAST_ACTIVE_KEY_PREFIX)).items():
             _, chat, thread = key.split(":")
-            if thread and float(active_at) < self._since - MAX_THREAD_IDLE_DAYS * DAY_SECONDS:
+            if thread and float(active_at) < self._since - MAX_THREAD_IDLE_DAYS * DAY:
                 await self._host.save_state(key, None)
             else:
                 self._last_active[chat, thread] = float(active_at)
@@ -88,7 +89,7 @@ class CatchUp:
     async def record_activity(self, to: Address) -> None:
         """Store that this chat or thread is in use, at most once a day."""
         now = time.time()
-        if now - self._last_active.get((to.chat, to.thread), 0) > DAY_SECONDS:
+        if now - self._last_active.get((to.chat, to.thread), 0) > DAY:
             self._last_active[to.chat, to.thread] = now
             key = f"{_LAST_ACTIVE_KEY_PREFIX}{to.chat}:{to.thread}"
             await retry_storage(partial(self._host.save_state, key, f"{now:.0f}"))
@@ -143,7 +144,7 @@ class CatchUp:
                 return await read()
 
         try:
-            return await retry_read(attempt)
+            return await retry_call(attempt)
         except Rejected as error:
             log.warning("Cannot catch up on %s: %s", subject, error)
             return []

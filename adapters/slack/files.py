@@ -7,7 +7,8 @@ import aiohttp
 from yarl import URL
 
 from adapters.common import downloads
-from adapters.slack.api import SlackApi, http_error, translate_network_errors
+from adapters.common.errors import translate_network_errors, translate_read_errors
+from adapters.slack.api import SlackApi, http_error
 from core.platforms.adapter import MaybeSent, NotSent, Rejected
 from core.platforms.types import Address
 
@@ -18,13 +19,9 @@ _EXTERNAL_FILE = "that file is kept outside Slack; upload it, or paste its text"
 
 async def upload(api: SlackApi, to: Address, file: Path) -> str:
     """Upload and share a file. Returns the file's id, because Slack does not say which message holds it."""
-    try:
+    with translate_read_errors(file):
         size = file.stat().st_size
         content = await asyncio.to_thread(file.open, "rb")
-    except OSError as error:
-        raise Rejected(
-            f"cannot read {file.name}: {error.strerror}"
-        ) from error  # the cause may be a shortage, which passes
     try:
         with content:
             ticket = await api.call("files.getUploadURLExternal", filename=file.name, length=size)
@@ -41,7 +38,7 @@ async def download(api: SlackApi, file_id: str, target: Path, limit: int) -> Non
     url = URL(file.get("url_private_download") or file.get("url_private", ""))
     if file.get("is_external"):
         raise Rejected(_EXTERNAL_FILE)
-    with translate_network_errors():
+    with translate_network_errors("Slack"):
         async with await _get_following_redirects(api, url) as response:
             if error := http_error(response.status, response.headers):
                 raise error

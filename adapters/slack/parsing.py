@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from adapters.common.commands import TEXT_COMMAND
 from adapters.slack import blocks, content
 from adapters.slack.api import BotIdentity, Json, SlackApi
+from core.base.bounded import BoundedDict
 from core.platforms.adapter import PlatformError
 from core.platforms.types import Address, Attachment, Author, ButtonPress, IncomingMessage, Quote
 
@@ -55,10 +56,10 @@ class EventParser:
         self._api, self._settings, self._me = api, api.settings, me
         self._mention = re.compile(rf"^\s*<@{me.user}(?:\|[^<>]*)?>[:,，：]?| ?<@{me.user}(?:\|[^<>]*)?>")
         self.workspace_url = me.url
-        self._names: dict[str, str] = {}
+        self._names = BoundedDict[str, str](_MAX_CACHE_ENTRIES)
         self.joined_chats: set[str] = set()  # chats that the bot is known to be in
         # By thread and author: the message with which the thread's root was quoted.
-        self._roots_quoted: dict[str, str] = {}
+        self._roots_quoted = BoundedDict[str, str](_MAX_CACHE_ENTRIES)
 
     def is_own_message(self, message: Json) -> bool:
         return self._me.user == message.get("user") or self._me.bot == message.get("bot_id")
@@ -187,7 +188,7 @@ class EventParser:
         if not found or not found["messages"]:
             return None
         root = found["messages"][0]
-        _cache_put(self._roots_quoted, cache_key, to.reply_to)
+        self._roots_quoted[cache_key] = to.reply_to
         was_their_question = _author_id(root) == _author_id(message) and self._mention.search(root.get("text", ""))
         if was_their_question and self._settings.reply_in_thread and not to.direct:
             return None  # the root is already in this author's session
@@ -217,7 +218,7 @@ class EventParser:
 
     async def _user_name(self, user: str, default: str = "") -> str:
         if user not in self._names and (found := await self._look_up("users.info", user=user)):
-            _cache_put(self._names, user, _display_name(found["user"].get("profile", {})) or found["user"]["name"])
+            self._names[user] = _display_name(found["user"].get("profile", {})) or found["user"]["name"]
         return self._names.get(user) or default or user
 
     async def _look_up(self, method: str, **arguments: object) -> Json | None:
@@ -267,9 +268,3 @@ def _decode_markup(target: str, label: str, names: dict[str, str]) -> str:
     if was_typed_bare:
         return label
     return f"{label} ({target})" if label else target
-
-
-def _cache_put(cache: dict[str, str], key: str, value: str) -> None:
-    cache[key] = value
-    if len(cache) > _MAX_CACHE_ENTRIES:
-        del cache[next(iter(cache))]

@@ -12,9 +12,9 @@ if TYPE_CHECKING:
 
 
 def _build(settings: SlackSettings) -> Adapter:
-    from adapters.slack.adapter import build  # loads slack_bolt
+    from adapters.slack.adapter import SlackAdapter  # loads slack_bolt
 
-    return build(settings)
+    return SlackAdapter(settings)
 
 
 async def _check(settings: SlackSettings) -> list[tuple[bool, str]]:

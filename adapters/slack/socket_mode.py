@@ -13,7 +13,8 @@ from collections.abc import Callable
 import aiohttp
 from slack_bolt.async_app import AsyncApp, AsyncBoltRequest
 
-from adapters.slack.api import Json, SlackApi, translate_network_errors
+from adapters.common.errors import translate_network_errors
+from adapters.slack.api import Json, SlackApi
 from core.platforms.adapter import NotSent, PlatformError, Rejected
 from core.storage.tasks import Tasks
 
@@ -50,7 +51,7 @@ class SocketMode:
 
     async def _open(self) -> tuple[aiohttp.ClientWebSocketResponse, Json]:
         url, timeout = await self._api.socket_url(), aiohttp.ClientWSTimeout(ws_close=1)
-        with translate_network_errors():
+        with translate_network_errors("Slack"):
             socket = await self._api.session.ws_connect(url, heartbeat=HEARTBEAT_SECONDS, timeout=timeout)
             self._sockets.add(socket)
             first = await socket.receive(HELLO_TIMEOUT_SECONDS)

@@ -6,6 +6,7 @@ Anyone can add a bot to a group, so a room is kept only while the bot or an admi
 import time
 from dataclasses import replace
 
+from core.base.durations import DAY
 from core.base.text import shorten
 from core.platforms.adapter import HistoryWindow, ReadsHistory
 from core.platforms.types import Address, IncomingMessage, Quote
@@ -14,7 +15,6 @@ from core.settings.effective import history_days
 from core.storage import records
 from core.storage.sqlite import Tx
 
-DAY_SECONDS = 86_400
 MAX_MESSAGES = 20_000  # in one room
 MAX_CHARACTERS = 20_000  # of one message
 
@@ -92,7 +92,7 @@ def delete_old(services: Services, tx: Tx, now: float) -> None:
 
 
 def _oldest_allowed(services: Services, at: Address, now: float) -> float:
-    return now - history_days(services.profile.settings, at) * DAY_SECONDS
+    return now - history_days(services.profile.settings, at) * DAY
 
 
 def _is_in_use(tx: Tx, at: Address) -> bool:

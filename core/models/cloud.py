@@ -26,9 +26,14 @@ class Route(NamedTuple):
     api_mode: str
 
 
+def normalize_base_url(url: str) -> str:
+    """Return the base of an address that was configured with a final slash, or as a whole endpoint."""
+    return url.strip().rstrip("/").removesuffix("/chat/completions")
+
+
 def is_cloud(provider: str, url: str) -> bool:
     """Whether this is one of the clouds, and not an ordinary `/v1` server that is only labelled with its name."""
-    url = url.strip().rstrip("/").removesuffix("/chat/completions")
+    url = normalize_base_url(url)
     is_ordinary = url.endswith("/v1") and not (
         url.endswith(("/openai/v1", "/anthropic/v1")) or _BEDROCK_HOST.match(url)
     )
@@ -37,7 +42,7 @@ def is_cloud(provider: str, url: str) -> bool:
 
 def find_route(profile: Profile, provider: str, model: str, url: str) -> Route:
     """Return the address, name and wire format for a model. `url` is the configured address, if there is one."""
-    url = url.strip().rstrip("/").removesuffix("/chat/completions")
+    url = normalize_base_url(url)
     if provider == VERTEX:
         return Route(url or _vertex_url(profile), model if "/" in model else f"google/{model}", "chat_completions")
     if provider == AZURE:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
+from core.base.bounded import BoundedDict
 from core.base.text import Phrase, truncate_line
 from core.models.images import size_of
 from core.models.messages import Assistant, Image, Message, User
@@ -23,15 +24,13 @@ class ImageVerdicts:
     """Remembers which images a model has taken or refused, so that a refused one is not sent again."""
 
     def __init__(self) -> None:
-        self._taken: dict[Image, bool] = {}
+        self._taken = BoundedDict[Image, bool](MAX_REMEMBERED)
 
     def get(self, image: Image) -> bool | None:
         return self._taken.get(image)
 
     def record(self, image: Image, *, taken: bool) -> None:
         self._taken[image] = taken
-        if len(self._taken) > MAX_REMEMBERED:
-            del self._taken[next(iter(self._taken))]
 
 
 class ImageSelection:

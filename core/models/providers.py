@@ -203,7 +203,7 @@ def resolve_endpoint(profile: Profile, config: ModelConfig) -> Endpoint:
             file=code(".env"),
         )
     _validate_endpoint(name, model, url, key)
-    url = url.strip().rstrip("/").removesuffix("/chat/completions")
+    url = cloud.normalize_base_url(url)
     context_length = model_settings.context_length if model_settings else 0
     if is_main and settings.model.context_length:
         context_length = settings.model.context_length

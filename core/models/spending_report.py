@@ -6,13 +6,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
+from core.base.durations import DAY
 from core.models import ledger
 from core.models.ledger import Spending
 from core.storage.sqlite import Tx
 
 Tables = dict[str, dict[str, Spending]]
 
-_WEEK = 7 * 86400
+_WEEK = 7 * DAY
 _COUNTS = ("input", "output", "cache_read", "cache_write", "reasoning")
 _SUMS = ", ".join(f"sum({name}) AS {name}" for name in ("calls", *_COUNTS, "dollars", "unpriced"))
 _ONE_CALL = f"1 AS calls, {', '.join(_COUNTS)}, coalesce(dollars, 0.0) AS dollars, dollars IS NULL AS unpriced"

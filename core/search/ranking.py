@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from core.base.durations import DAY
 from core.search import messages
 from core.search.matching import TermMatches
 from core.search.messages import FoundMessage
@@ -21,7 +22,7 @@ SESSION_WEIGHT = 0.2
 TOOL_WEIGHT = 0.5  # a tool's result is less often what is wanted than what was said
 LONG_MESSAGE_CHARACTERS = 1000  # a longer one has more terms by chance
 RECENCY_BONUS = 0.1  # for a message of this moment
-RECENCY_HALF_LIFE_SECONDS = 30 * 86400
+RECENCY_HALF_LIFE_SECONDS = 30 * DAY
 SIMILARITY_WEIGHT = 0.5  # of the best score by words, for the message that is nearest in meaning
 
 

@@ -7,6 +7,7 @@ import secrets
 import time
 from typing import TYPE_CHECKING, Literal
 
+from core.base.durations import DAY
 from core.platforms.types import CONSOLE, WEB, Address, Caller
 from core.sessions import authorization
 from core.storage.sqlite import Tx
@@ -20,7 +21,7 @@ LINK_MINUTES = 15
 BROWSER_DAYS = 30
 MAX_PER_PERSON = 20  # of each kind; a further one ends the oldest
 
-_LIFETIME_SECONDS: dict[Kind, int] = {"link": LINK_MINUTES * 60, "browser": BROWSER_DAYS * 86400}
+_LIFETIME_SECONDS: dict[Kind, int] = {"link": LINK_MINUTES * 60, "browser": BROWSER_DAYS * DAY}
 
 
 def create(tx: Tx, kind: Kind, person: str, name: str) -> str:

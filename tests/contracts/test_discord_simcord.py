@@ -5,7 +5,7 @@ import contextlib
 
 import pytest
 
-from adapters.discord.adapter import build
+from adapters.discord.adapter import DiscordAdapter
 from adapters.discord.settings import DiscordSettings
 from core.delivery.markdown import parse
 from core.platforms.adapter import (
@@ -27,7 +27,7 @@ async def simulated():
     """simcord takes the place of the client's socket and HTTP layer, and feeds its events to discord.py."""
     import simcord
 
-    adapter, host = build(DiscordSettings(token="test", base_url="http://127.0.0.1:9")), Recorder()
+    adapter, host = DiscordAdapter(DiscordSettings(token="test", base_url="http://127.0.0.1:9")), Recorder()
     adapter.client.run_session = lambda on_error: asyncio.Future()
     async with simcord.run(adapter.client) as env:
         listening = asyncio.create_task(adapter.listen(host))

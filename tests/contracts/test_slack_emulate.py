@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import pytest
 
-from adapters.slack.adapter import build
+from adapters.slack.adapter import SlackAdapter
 from adapters.slack.api import SlackApi
 from adapters.slack.settings import SlackSettings
 from core.delivery.markdown import parse
@@ -53,7 +53,7 @@ async def first_channel(api):
 
 
 async def test_the_calls_of_a_conversation_are_understood(settings, tmp_path):
-    api, adapter = SlackApi(settings), build(settings)
+    api, adapter = SlackApi(settings), SlackAdapter(settings)
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(api.close)
         stack.push_async_callback(adapter.close)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from core.base.durations import DAY
 from core.history import kept
 from tests.world.model import call, say
 from tests.world.platform import Fault, File
@@ -216,7 +217,7 @@ async def test_kept_history_follows_edits_and_can_be_seen_erased_and_turned_off(
 async def test_kept_history_expires_and_goes_with_its_author(world, monkeypatch):
     room = world.group()
     ana, ben = room.admin("ana"), room.member("ben")
-    await ben.says("ancient", date=int(time.time()) - 31 * kept.DAY_SECONDS)
+    await ben.says("ancient", date=int(time.time()) - 31 * DAY)
     for text in ("one", "two", "three"):
         await ben.says(text)
     await until(lambda: "three" in kept_text(world))

@@ -17,15 +17,15 @@ from adapters.matrix.encryption.directory import Directory, Peer
 from adapters.matrix.encryption.encoding import MEGOLM, OLM
 from adapters.matrix.events import MESSAGE, Event, Json, Undecryptable, get
 from adapters.matrix.store import Store, digest
+from core.base.durations import DAY
 from core.platforms.adapter import NoAccess, NotSent, PlatformError
 from core.storage.tasks import KeyedLocks, Tasks
 
 log = logging.getLogger(__name__)
 
-DAY_SECONDS = 86_400
 MAX_KEYS = 1000  # of one sender in one room; the oldest is dropped
 MAX_MESSAGES = 100  # under one key, unless the room asks for fewer
-MAX_AGE_MS = 7 * DAY_SECONDS * 1000
+MAX_AGE_MS = 7 * DAY * 1000
 UNREACHABLE_SECONDS = 300  # before a device that had no one-time key is tried again
 REPAIR_INTERVAL_SECONDS = 3600
 
@@ -111,7 +111,7 @@ class RoomKeys:
         """Delete the keys of rooms that the bot is not in. A new key stays, as its invitation may be on the way."""
         joined = set(map(digest, (await self._api.call("GET", "v3/joined_rooms"))["joined_rooms"]))
         for folder in self._store.folder.glob("*/"):
-            if folder.name not in joined and folder.stat().st_mtime < time.time() - DAY_SECONDS:
+            if folder.name not in joined and folder.stat().st_mtime < time.time() - DAY:
                 await asyncio.to_thread(partial(shutil.rmtree, folder, ignore_errors=True))
 
     async def _share(self, room: str, key: _OwnKey, readers: set[Peer]) -> None:

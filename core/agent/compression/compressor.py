@@ -81,9 +81,8 @@ class Compressor:
             request = await prompt.request()
             answer = await model.answer(request, execution.on_delta)
         is_long = len(request.messages) + 1 >= settings.hygiene_hard_message_limit
-        continues = (
-            answer.calls or execution.session.conversation
-        )  # a job's or a subagent's session ends with its answer
+        # A job's or a subagent's session ends with its answer.
+        continues = answer.calls or execution.session.conversation
         if continues and (is_long or answer.usage.input + answer.usage.output >= threshold):
             await self._compress_in_background(execution, request, threshold, wait=False)
         return answer
