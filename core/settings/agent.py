@@ -10,6 +10,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    Tag,
     model_validator,
 )
 
@@ -132,7 +133,7 @@ class McpServer(Section):
     """Sent with each request."""
     auth: Annotated[Literal["", "header", "oauth"], Keyword] = ""
     """With `oauth`, each person signs in as themselves."""
-    oauth: McpOAuth = section()
+    oauth: McpOAuth = section(McpOAuth)
     transport: Annotated[Literal["", "stdio", "http", "streamable-http", "streamable_http", "sse"], Keyword] = ""
     """`sse` for a server that uses the older HTTP transport."""
     enabled: bool = True
@@ -141,7 +142,7 @@ class McpServer(Section):
     """Seconds for one call."""
     connect_timeout: PositiveFloat = 60
     """Seconds to start and list its tools."""
-    tools: ToolFilter = section()
+    tools: ToolFilter = section(ToolFilter)
 
     @model_validator(mode="after")
     def _require_command_or_url(self) -> Self:
@@ -189,7 +190,7 @@ class BrowserSection(Section):
 class SecuritySection(Section):
     allow_private_urls: bool = False
     """Let the web tools reach loopback and private addresses. Link-local ones stay blocked."""
-    website_blocklist: Blocklist = section()
+    website_blocklist: Blocklist = section(Blocklist)
 
 
 class MemberRole(Section):
@@ -198,7 +199,7 @@ class MemberRole(Section):
 
 
 class RolesSection(Section):
-    member: MemberRole = section()
+    member: MemberRole = section(MemberRole)
 
 
 def _validate_timezone(name: str) -> str:
@@ -212,23 +213,23 @@ TimeZone = Annotated[str, AfterValidator(_validate_timezone)]
 
 
 class AgentSettings(Section):
-    agent: AgentSection = section()
+    agent: AgentSection = section(AgentSection)
     timezone: TimeZone = ""
     """An IANA name, for schedules and resets. Unset: the host's."""
-    personalities: dict[str, str | Personality] = section()
+    personalities: dict[str, str | Annotated[Personality, Tag("Personality")]] = section()
     """Named instructions for `/personality`: a text, or the keys below."""
     context_file_max_chars: PositiveInt | None = None
     """Characters to read from `SOUL.md` or a project file. Unset: 20,000, and more for windows over 200,000 tokens."""
-    compression: CompressionSection = section()
-    memory: MemorySection = section()
-    skills: SkillsSection = section()
+    compression: CompressionSection = section(CompressionSection)
+    memory: MemorySection = section(MemorySection)
+    skills: SkillsSection = section(SkillsSection)
     toolsets: NameList = ("talaria-cli",)
     """The toolsets of a platform that has no list of its own. `talaria-P` and `hermes-P` mean all of them."""
     platform_toolsets: dict[str, NameList] = section()
     """By platform. `cli` is for the terminal, cards, and runs that come from no chat."""
-    roles: RolesSection = section()
+    roles: RolesSection = section(RolesSection)
     mcp_servers: dict[str, McpServer] = section()
-    tool_output: ToolOutputSection = section()
-    web: WebSection = section()
-    browser: BrowserSection = section()
-    security: SecuritySection = section()
+    tool_output: ToolOutputSection = section(ToolOutputSection)
+    web: WebSection = section(WebSection)
+    browser: BrowserSection = section(BrowserSection)
+    security: SecuritySection = section(SecuritySection)

@@ -23,6 +23,6 @@ class ApprovalsSection(Section):
 
 
 class ApprovalSettings(Section):
-    approvals: ApprovalsSection = section()
+    approvals: ApprovalsSection = section(ApprovalsSection)
     command_allowlist: Patterns = ()
     """Globs for single commands, or for MCP tools' names, that an admin's runs may use as if approved."""

@@ -40,7 +40,7 @@ class Display(Section):
     """A message during a turn joins it (`steer`), waits for it (`queue`) or stops it (`interrupt`)."""
     show_reasoning: bool = False
     """Quote the model's reasoning above its answer."""
-    runtime_footer: FooterSection = section()
+    runtime_footer: FooterSection = section(FooterSection)
     file_mutation_verifier: bool = True
     """Say under the answer which files could not be written."""
     streaming: bool | None = None
@@ -91,7 +91,7 @@ class SessionsSection(Section):
     """Each day, erase the sessions that have been idle too long, except each conversation's current one."""
     retention_days: PositiveFloat = 90
     """Days of idleness after which a session is erased."""
-    embeddings: EmbeddingService = section()
+    embeddings: EmbeddingService = section(EmbeddingService)
     """Lets `session_search` find messages by meaning too. The searcher's messages are sent to this server."""
 
 
@@ -110,7 +110,7 @@ class MessageLimits(Section):
 
 class ChatSettings(Section):
     platforms: dict[str, PlatformSettings] = section()
-    display: DisplaySection = section()
+    display: DisplaySection = section(DisplaySection)
     allow_from: NameList = ()
     """Users who may talk to the bot on any platform."""
     allow_all_users: bool = False
@@ -121,11 +121,11 @@ class ChatSettings(Section):
     """Each person in a group has a session. False: the room shares one."""
     thread_sessions_per_user: bool | None = None
     """The same for threads and topics. Unset: as `group_sessions_per_user`."""
-    session_reset: SessionReset = section()
-    sessions: SessionsSection = section()
+    session_reset: SessionReset = section(SessionReset)
+    sessions: SessionsSection = section(SessionsSection)
     max_concurrent_sessions: NonNegativeInt = 1000
     """Chat turns that run at once; the rest wait. 0: no limit."""
-    message_limits: MessageLimits = section()
+    message_limits: MessageLimits = section(MessageLimits)
 
     def platform(self, name: str) -> PlatformSettings:
         """Return a platform's settings, or the defaults for one that has none."""

@@ -66,6 +66,6 @@ class CronSection(Section):
 
 
 class DelegationSettings(Section):
-    delegation: DelegationSection = section()
-    goals: GoalsSection = section()
-    cron: CronSection = section()
+    delegation: DelegationSection = section(DelegationSection)
+    goals: GoalsSection = section(GoalsSection)
+    cron: CronSection = section(CronSection)

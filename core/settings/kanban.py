@@ -51,4 +51,4 @@ class KanbanSection(Section):
 
 
 class BoardSettings(Section):
-    kanban: KanbanSection = section()
+    kanban: KanbanSection = section(KanbanSection)

@@ -101,25 +101,25 @@ class TitleGeneration(AuxiliaryTask):
 
 
 class AuxiliarySection(Section):
-    approval: AuxiliaryTask = section()
+    approval: AuxiliaryTask = section(AuxiliaryTask)
     """Judges commands when `approvals.mode` is `smart`."""
-    compression: AuxiliaryTask = section()
+    compression: AuxiliaryTask = section(AuxiliaryTask)
     """Summarises long sessions."""
-    goal_judge: AuxiliaryTask = section()
+    goal_judge: AuxiliaryTask = section(AuxiliaryTask)
     """Decides whether a goal is met."""
-    kanban_decomposer: AuxiliaryTask = section()
+    kanban_decomposer: AuxiliaryTask = section(AuxiliaryTask)
     """Splits a card into smaller ones."""
-    moa_aggregator: AuxiliaryTimeout = section()
+    moa_aggregator: AuxiliaryTimeout = section(AuxiliaryTimeout)
     """A mixture's aggregator. Its preset names the model."""
-    moa_reference: AuxiliaryTimeout = section()
+    moa_reference: AuxiliaryTimeout = section(AuxiliaryTimeout)
     """A mixture's references. Its preset names the models."""
-    title_generation: TitleGeneration = section()
+    title_generation: TitleGeneration = section(TitleGeneration)
     """Names sessions."""
-    triage_specifier: AuxiliaryTask = section()
+    triage_specifier: AuxiliaryTask = section(AuxiliaryTask)
     """Turns a rough card into a specification."""
-    vision: AuxiliaryTask = section()
+    vision: AuxiliaryTask = section(AuxiliaryTask)
     """Describes images."""
-    web_extract: AuxiliaryTask = section()
+    web_extract: AuxiliaryTask = section(AuxiliaryTask)
     """Condenses web pages."""
 
 
@@ -130,7 +130,7 @@ class Preset(Section):
         tuple[ModelConfig, ...], BeforeValidator(lambda value: [value] if isinstance(value, dict) else value)
     ] = ()
     """The advisers, each with a `provider` and a `model`."""
-    aggregator: ModelConfig = section()
+    aggregator: ModelConfig = section(ModelConfig)
     """The model that reads the advice, uses the tools and answers."""
     reference_max_tokens: NonNegativeInt = 0
     """The longest advice, in tokens. 0: no limit."""
@@ -202,17 +202,17 @@ class SharedLimit(BudgetLimit):
 
 
 class BudgetsSection(Section):
-    per_run: BudgetLimit = section()
+    per_run: BudgetLimit = section(BudgetLimit)
     """For one message, card or job, with its subagents."""
-    unattended: UnattendedLimit = section()
+    unattended: UnattendedLimit = section(UnattendedLimit)
     """For one card or job, with its subagents."""
-    per_member_daily: MemberLimit = section()
+    per_member_daily: MemberLimit = section(MemberLimit)
     """For each member, from midnight in `timezone`."""
-    shared_daily: SharedLimit = section()
+    shared_daily: SharedLimit = section(SharedLimit)
     """For all members and all unattended work together. Admins' own turns do not count."""
-    per_user_daily: BudgetLimit = section()
+    per_user_daily: BudgetLimit = section(BudgetLimit)
     """For each person, admins included."""
-    daily: BudgetLimit = section()
+    daily: BudgetLimit = section(BudgetLimit)
     """For everyone together, admins included."""
 
 
@@ -248,13 +248,13 @@ class SpeechSection(Section):
     """Transcribe voice notes."""
     provider: Annotated[str, Keyword] = ""
     """`openai`, `groq`, `mistral` or `local`. Unset: the first that is set up."""
-    local: SpeechService = section()
+    local: SpeechService = section(SpeechService)
     """A server of your own; it needs `base_url`."""
-    groq: SpeechService = section()
+    groq: SpeechService = section(SpeechService)
     """Uses `GROQ_API_KEY`."""
-    openai: SpeechService = section()
+    openai: SpeechService = section(SpeechService)
     """Uses `VOICE_TOOLS_OPENAI_KEY` or `OPENAI_API_KEY`."""
-    mistral: SpeechService = section()
+    mistral: SpeechService = section(SpeechService)
     """Uses `MISTRAL_API_KEY`."""
 
 
@@ -271,17 +271,17 @@ class VertexSection(Section):
 
 
 class ModelSettings(Section):
-    model: MainModel = section()
+    model: MainModel = section(MainModel)
     providers: dict[str, NamedProvider] = section()
     """Endpoints of your own, chosen as `NAME` or `custom:NAME`."""
-    bedrock: BedrockSection = section()
-    vertex: VertexSection = section()
+    bedrock: BedrockSection = section(BedrockSection)
+    vertex: VertexSection = section(VertexSection)
     fallback_providers: tuple[ModelConfig, ...] = ()
     """Tried in order on rate limits, server errors and connection errors."""
-    auxiliary: AuxiliarySection = section()
-    moa: MoaSection = section()
-    budgets: BudgetsSection = section()
+    auxiliary: AuxiliarySection = section(AuxiliarySection)
+    moa: MoaSection = section(MoaSection)
+    budgets: BudgetsSection = section(BudgetsSection)
     prices: dict[str, Price] = section()
     """By model name, for those that the built-in catalogue lacks or has wrong."""
-    prompt_caching: PromptCaching = section()
-    stt: SpeechSection = section()
+    prompt_caching: PromptCaching = section(PromptCaching)
+    stt: SpeechSection = section(SpeechSection)

@@ -59,6 +59,6 @@ class CredentialSection(Section):
 
 
 class NetworkSettings(Section):
-    proxy: ProxySection = section()
+    proxy: ProxySection = section(ProxySection)
     credentials: dict[str, CredentialSection] = section()
     """Secrets that commands can use and cannot see, by name."""

@@ -27,6 +27,6 @@ class PluginsSection(Section):
 
 
 class ServiceSettings(Section):
-    logging: LoggingSection = section()
-    monitoring: MonitoringSection = section()
-    plugins: PluginsSection = section()
+    logging: LoggingSection = section(LoggingSection)
+    monitoring: MonitoringSection = section(MonitoringSection)
+    plugins: PluginsSection = section(PluginsSection)

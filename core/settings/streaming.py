@@ -23,4 +23,4 @@ class StreamingSection(Section):
 
 
 class StreamingSettings(Section):
-    streaming: StreamingSection = section()
+    streaming: StreamingSection = section(StreamingSection)

@@ -136,8 +136,8 @@ class QuickCommand(Section):
 
 
 class TerminalSettings(Section):
-    terminal: TerminalSection = section()
-    checkpoints: CheckpointsSection = section()
+    terminal: TerminalSection = section(TerminalSection)
+    checkpoints: CheckpointsSection = section(CheckpointsSection)
     quick_commands: dict[str, QuickCommand] = section()
     """Slash commands of your own, by name, that need no model."""
     file_read_max_chars: PositiveInt = 100_000

@@ -118,7 +118,7 @@ class Route(Section):
     """The least time between two runs, posts or comments for one key. The events in between are merged."""
     deliver: str = "log"
     """`log`, `PLATFORM[:CHAT[:THREAD]]` or `github_comment`. A route that watches a room answers there by default."""
-    deliver_extra: RouteTarget = section()
+    deliver_extra: RouteTarget = section(RouteTarget)
     deliver_only: bool = False
     """Post the filled prompt, with no model."""
     card: Annotated[RouteCard | None, BeforeValidator(_expand_switch)] = None
@@ -153,4 +153,4 @@ class WebhookSection(Section):
 
 
 class WebhookSettings(Section):
-    webhook: WebhookSection = section()
+    webhook: WebhookSection = section(WebhookSection)

@@ -49,7 +49,8 @@ async def get(ctx: CommandContext, key: Name) -> Reply:
         value = _mask_secrets(services.profile.env.get(key), key)
     else:
         key_path = key_locations.canonical_key(files.read_yaml(services.home.config_file), keys.parse(key))
-        value = keys.get(_mask_secrets(services.profile.settings.model_dump(mode="json")), key_path)
+        values = services.profile.settings.model_dump(mode="json", include={key_path[0]})
+        value = keys.get(_mask_secrets(values), key_path)
         if value is None and (warning := _unknown_key_warning(services.profile, key_path, key)):
             raise UserError("{doubt}", doubt=warning)
     if value is None:

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import ValidationError, create_model
+from pydantic import BeforeValidator, ValidationError, create_model
 from pydantic_core import ErrorDetails
 from pydantic_settings import BaseSettings, SettingsConfigDict
 from typing_extensions import TypedDict
@@ -29,7 +29,15 @@ from gateway.config.variables import general_variables, platform_variables
 
 def _platforms_type(platforms: Iterable[Platform]) -> Any:
     """Build the type of the `platforms` section: each platform's settings class, under its name."""
-    return TypedDict("Platforms", {platform.name: platform.settings for platform in platforms})  # type: ignore[operator]
+    return TypedDict("Platforms", {platform.name: _section_type(platform) for platform in platforms})  # type: ignore[operator]
+
+
+def _section_type(platform: Platform) -> Any:
+    """Give a built-in platform with no settings its defaults, without building its validator."""
+    if platform.name not in PLATFORMS:  # a plugin's class may reject its own defaults
+        return platform.settings
+    use_defaults = BeforeValidator(lambda value: platform.settings.model_construct() if value == {} else value)
+    return Annotated[platform.settings, use_defaults]
 
 
 _BuiltInPlatforms = _platforms_type(built_in_platforms().values())

@@ -38,7 +38,8 @@ class Setting:
         if container in (tuple, list):
             return {ANY_INDEX: Setting((*self.key, ANY_INDEX), _unwrap_type(typing.get_args(annotation)[0]))}
         if is_typeddict(annotation):
-            return {name: Setting((*self.key, name), inner) for name, inner in annotation.__annotations__.items()}
+            sections = annotation.__annotations__.items()
+            return {name: Setting((*self.key, name), _unwrap_type(inner)) for name, inner in sections}
         if isinstance(annotation, type) and issubclass(annotation, BaseModel):
             fields = annotation.model_fields.items()
             return {
