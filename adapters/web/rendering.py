@@ -4,11 +4,9 @@ from typing import Any
 
 from core.base.text import Style
 from core.platforms.message_store import StoredMessage
-from core.platforms.styled import StyledText
+from core.platforms.styled import LINK_SCHEMES, StyledText
 
 Node = str | dict[str, Any]  # text, or a style with its detail and its child nodes
-
-_LINKABLE = ("http://", "https://", "mailto:")
 
 
 def render(message: StoredMessage) -> dict[str, Any]:
@@ -25,7 +23,7 @@ def render(message: StoredMessage) -> dict[str, Any]:
 
 def to_nodes(body: StyledText) -> list[Node]:
     """Return the text as a tree, in which each mark is a node."""
-    unsafe = (mark for mark in body.marks if mark.style is Style.LINK and not mark.detail.startswith(_LINKABLE))
+    unsafe = (mark for mark in body.marks if mark.style is Style.LINK and not mark.detail.startswith(LINK_SCHEMES))
     body = body.with_links_as_text(unsafe)
     root: list[Node] = []
     parents, position = [(root, len(body.text))], 0  # the children of each open node, and where it ends

@@ -94,7 +94,7 @@ class Delivery:
         if self._group is None or self._parts is None:
             return len(self.message.body.text) > LONG_TEXT
         unshown = len(self._parts) - len(self._group.finished_parts(self._parts))
-        return unshown > 1 or (unshown == 1 and self._call_failing_since is not None)
+        return self._layout.has_more or unshown > 1 or (unshown == 1 and self._call_failing_since is not None)
 
     def stop(self) -> None:
         """Show no more of the post. What is already shown in full stays, and the rest of its preview is deleted."""
@@ -127,16 +127,25 @@ class Delivery:
         group = self._group = self._group or await self._open_group()
         if self.is_stopped:
             self._parts = group.finished_parts(self._parts or {})
-        elif self._parts is None:
+        elif self._parts is None or (self._layout.has_more and not self._next_change(group, self._parts)):
             self._parts = await self._lay_out(group)
         parts = self._parts
-        if change := group.next_change(parts):
+        if change := self._next_change(group, parts):
             try:
                 await self._apply(group, change)
             except PlatformError as error:
                 await self._on_error(group, change, error)
                 return
-        self.is_done = self.is_done or group.next_change(parts) is None
+        self.is_done = self.is_done or not (self._has_more_to_lay_out or group.next_change(parts))
+
+    @property
+    def _has_more_to_lay_out(self) -> bool:
+        return self._layout.has_more and not self.is_stopped
+
+    def _next_change(self, group: MessageGroup, parts: Parts) -> MessageChange | None:
+        """Return the next call. No message is deleted until the whole text has been laid out, which may need it."""
+        change = group.next_change(parts)
+        return None if change and change.call is CallKind.DELETE and self._has_more_to_lay_out else change
 
     async def _apply(self, group: MessageGroup, change: MessageChange) -> None:
         if change.call in (CallKind.SEND, CallKind.UPLOAD) and not await self._may_send(group, change):
@@ -235,6 +244,7 @@ class Delivery:
             layout.form = Form.FILE
         else:
             self._give_up(Failure(cause))
+        layout.start_again()
         self._parts = None
 
     async def _leave_out(self, file: Path, cause: str) -> None:

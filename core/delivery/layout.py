@@ -25,7 +25,7 @@ class Form(Enum):
 
 
 class Layout:
-    """Lays out one post. Its methods may run on a thread, because their work grows with the text."""
+    """Lays out one post. `parts` may run on a thread, because its work grows with the text."""
 
     def __init__(self, row_id: int, message: OutboxMessage, localizer: Localizer, cache: Path) -> None:
         self.form = Form.STYLED
@@ -34,20 +34,37 @@ class Layout:
         self._text_file_part = 2 * FIRST_FILE_PART + row_id  # a later post to the slot must not keep this one's file
         self._message, self._localizer = message, localizer
         self._has_written = False
+        self._bodies: list[StyledText] = []  # of a text that is shown whole, as far as it has been laid out
+        self._rest: OutboxMessage | None = None
+
+    @property
+    def has_more(self) -> bool:
+        """Whether the last call of `parts` left some of the text for the next."""
+        return self._rest is not None and self.form is not Form.FILE
+
+    def start_again(self) -> None:
+        self._bodies, self._rest = [], None
 
     def parts(self, group: MessageGroup) -> Parts:
-        """Return what the group should show, in the order in which it is sent."""
+        """Return what the group should show, in the order in which it is sent.
+
+        A very long text that must be shown whole is laid out a piece at a time, so that it does not hold up other
+        chats. While `has_more` is true, each call adds a piece.
+        """
         message = self._message
         files: Parts = {part: Path(file) for part, file in enumerate(message.files, FIRST_FILE_PART)}
         if self.form is Form.FILE:
             notice = self._notice(Phrase("This message could not be shown as text, so it was sent as a file."))
             return self._text_as_file() | group.text_parts([notice], message.keys) | files
-        takes_files = isinstance(group.adapter, UploadsFiles) and not group.adapter.limits.append_only
-        if not (self.may_shorten and takes_files):
+        if group.adapter.limits.append_only:  # it must match the preview, which cannot be edited
             return group.text_parts(group.split(self._in_form(message.parse(), group)), message.keys) | files
-        body, is_whole = message.parse_beginning()
-        bodies = group.split(self._in_form(body, group), MAX_TEXT_PARTS + 1 if is_whole else MAX_TEXT_PARTS - 1)
-        if is_whole and len(bodies) <= MAX_TEXT_PARTS:
+        body, rest = (self._rest or message).parse_beginning()
+        body = self._in_form(body, group)
+        if not (self.may_shorten and isinstance(group.adapter, UploadsFiles)):
+            self._bodies, self._rest = self._bodies + group.split(body), rest
+            return group.text_parts(self._bodies, ()) if rest else group.text_parts(self._bodies, message.keys) | files
+        bodies = group.split(body, MAX_TEXT_PARTS - 1 if rest else MAX_TEXT_PARTS + 1)
+        if not rest and len(bodies) <= MAX_TEXT_PARTS:
             return group.text_parts(bodies, message.keys) | files
         notice = self._notice(Phrase("That is only the beginning. The whole text is in the file that follows."))
         return group.text_parts([*bodies[: MAX_TEXT_PARTS - 1], notice], message.keys) | self._text_as_file() | files

@@ -13,7 +13,7 @@ from urllib.parse import quote
 from core.base import text_tables
 from core.base.text import Style
 from core.delivery.markdown_events import read_events, unpack
-from core.platforms.styled import StyledText, StyledTextBuilder
+from core.platforms.styled import LINK_SCHEMES, StyledText, StyledTextBuilder
 
 MAX_LIST_INDENT = 8  # levels; deeper items are shown at this one
 # Discord and Slack repeat a link's address for each line and style in its label. If that would take more characters
@@ -24,7 +24,6 @@ MAX_BEGINNING_LENGTH = 60_000
 MAX_BEGINNING_MARKUP = 3000
 
 _INLINE = {"Emphasis": Style.ITALIC, "Strong": Style.BOLD, "Strikethrough": Style.STRIKE}
-_LINKABLE = ("http://", "https://", "mailto:")  # other schemes can mention people or start apps
 _MARKUP = re.compile(r"[*_~`<>\[|\\&\r\n]|[-+.)][ \t]")  # whatever can start an element, or end a piece of text
 
 
@@ -170,7 +169,7 @@ class _Layout:
         """Close a link. One that cannot be shown as a link gets its address written after its label."""
         pieces = max(1, self._writes - link.writes_before)
         length = pieces * len(quote(link.address, safe="%/:?#@!$&+,;="))
-        if self._styles[-1] and link.address.startswith(_LINKABLE) and length <= MAX_LINK_LENGTH:
+        if self._styles[-1] and link.address.startswith(LINK_SCHEMES) and length <= MAX_LINK_LENGTH:
             self.write(link.address if link.start == self.out.length else "")
             self.close()
             return

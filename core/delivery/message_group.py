@@ -73,12 +73,6 @@ def record_first_send(tx: Tx, slot: str, message: OutboxMessage) -> float | None
     return recorded_at
 
 
-def first_ref(tx: Tx, slot: str) -> str | None:
-    """Return the ref of the first message that shows a slot, if one does."""
-    ref: str | None = tx.value("SELECT ref FROM shown WHERE slot = ? AND ref IS NOT NULL ORDER BY part LIMIT 1", slot)
-    return ref
-
-
 def has_shown_in(tx: Tx, at: Address) -> bool:
     """Return whether the bot is known to have posted in a chat."""
     query = "SELECT 1 FROM shown WHERE platform = ? AND chat = ? AND ref IS NOT NULL LIMIT 1"

@@ -9,6 +9,8 @@ from core.base.text import Phrase, Text
 from core.delivery import readers, undelivered
 from core.delivery.localize import Localizer, Ranges, parse_ranges
 from core.delivery.markdown import beginning
+from core.delivery.partial_markdown import open_fence
+from core.delivery.splitting import last_break
 from core.platforms.adapter import FAILURE_PREFIX, RenderedButton
 from core.platforms.audience import Audience
 from core.platforms.styled import StyledText
@@ -39,11 +41,19 @@ class OutboxMessage:
         """Return the body as it is to be shown."""
         return parse_ranges(self.body, self.markdown)
 
-    def parse_beginning(self) -> tuple[StyledText, bool]:
-        """Like `parse`, with a limit on the work. Also return whether the result is the whole body."""
-        length = len(beginning(self.body.text))
-        markdown = tuple((start, min(end, length)) for start, end in self.markdown if start < length)
-        return parse_ranges(self.body.slice(0, length), markdown), length == len(self.body.text)
+    def parse_beginning(self) -> tuple[StyledText, "OutboxMessage | None"]:
+        """Like `parse`, with a limit on the work. Also return the rest as a message, if the limit left any."""
+        text = self.body.text
+        if (cut := len(beginning(text))) == len(text):
+            return self.parse(), None
+        cut = last_break(text, cut)
+        before = tuple((start, min(end, cut)) for start, end in self.markdown if start < cut)
+        # A code block that the cut divides is opened again.
+        fence = "".join(open_fence(text[start:cut]) for start, end in self.markdown if start < cut < end)
+        shift = len(fence) - cut
+        after = tuple((start + shift if start >= cut else 0, end + shift) for start, end in self.markdown if end > cut)
+        rest = replace(self, body=StyledText(fence) + self.body.slice(cut, len(text)), markdown=after)
+        return parse_ranges(self.body.slice(0, cut), before), rest
 
     def with_prefix(self, prefix: StyledText) -> "OutboxMessage":
         shift = len(prefix.text)
@@ -158,8 +168,8 @@ def find_slot(tx: Tx, at: Address, ref: str) -> str | None:
 
 
 def first_ref(tx: Tx, slot: str) -> str | None:
-    """Return the ref of the first message that shows a slot."""
-    ref: str | None = tx.value("SELECT ref FROM shown WHERE slot = ? ORDER BY part LIMIT 1", slot)
+    """Return the ref of the first message that shows a slot, if one does."""
+    ref: str | None = tx.value("SELECT ref FROM shown WHERE slot = ? AND ref IS NOT NULL ORDER BY part LIMIT 1", slot)
     return ref
 
 

@@ -5,12 +5,13 @@ import re
 _FENCE = re.compile(r"^[ >\t]*(`{3,}|~{3,})(.*)$", re.MULTILINE)
 _OPEN_LINK = re.compile(r"!?\[([^][\n]*)(?:\](?:\([^)\s]*)?)?\Z")
 _MARKER = re.compile(r"\\.|(?P<ticks>`++)(?:.*?(?<!`)(?P=ticks)(?!`)|(?P<unclosed>.*))|(?P<run>\*+|_+|~~)", re.DOTALL)
+_MAX_FENCE_LENGTH = 100
 _MAX_TAIL_LENGTH = 2000  # a marker that has been open for longer is probably a literal character
 
 
 def complete_markdown(source: str) -> str:
     """Close the open markers at the end of `source`, and remove what cannot be rendered yet."""
-    if _in_fence(source):
+    if open_fence(source):
         return re.sub(r"\n *[`~]{1,2}\Z", "", source)  # hide a half-written closing fence
     # Only the last paragraph can hold an open marker.
     fence_ends = [fence.end() for fence in _FENCE.finditer(source)]
@@ -29,15 +30,16 @@ def complete_markdown(source: str) -> str:
     return head + tail + closers
 
 
-def _in_fence(source: str) -> bool:
-    """Return whether the text ends inside a fenced code block."""
-    opened = ""
-    for marker, rest in _FENCE.findall(source):
-        if not opened:
-            opened = "" if marker[0] == "`" and "`" in rest else marker
+def open_fence(source: str) -> str:
+    """Return the line that opened the code block in which the text ends, or an empty string if it ends in none."""
+    opened = line = ""
+    for fence in _FENCE.finditer(source):
+        marker, rest = fence.groups()
+        if not opened and not (marker[0] == "`" and "`" in rest):
+            opened, line = marker, fence[0][:_MAX_FENCE_LENGTH] + "\n"
         elif marker.startswith(opened) and not rest.strip():
-            opened = ""
-    return bool(opened)
+            opened = line = ""
+    return line
 
 
 def _closing_markers(text: str) -> str:

@@ -16,8 +16,8 @@ from core.delivery import readers, undelivered
 from core.delivery.call_log import CallLog
 from core.delivery.chat_queue import ChatQueue
 from core.delivery.delivery import Delivery, OutboxRow
-from core.delivery.message_group import LONG_TEXT, MessageGroup, first_ref, record_first_send
-from core.delivery.outbox import ANONYMOUS_PREFIX, Outbox, OutboxMessage
+from core.delivery.message_group import LONG_TEXT, MessageGroup, record_first_send
+from core.delivery.outbox import ANONYMOUS_PREFIX, Outbox, OutboxMessage, first_ref
 from core.delivery.preview import Preview
 from core.delivery.rate_limiter import RateLimiter
 from core.delivery.undelivered import Failure

@@ -69,7 +69,7 @@ def _find_cut(slicer: Slicer, start: int, fits: Callable[[StyledText], bool], ma
 
 
 def _first_length(window: StyledText, fits: Callable[[StyledText], bool], step: int) -> int:
-    """Return where to cut a window that is too long for a message: at a paragraph, line, sentence or word."""
+    """Return where to cut a window that is too long for a message."""
 
     def longest_that_fits(step: int, end: int) -> int:
         lengths = range(step, end, step)
@@ -77,9 +77,13 @@ def _first_length(window: StyledText, fits: Callable[[StyledText], bool], step: 
             return lengths[count - 1]
         return longest_that_fits(max(1, step // _STEPS), step) if step > 1 else 1
 
-    limit = longest_that_fits(step, len(window.text))
+    return last_break(window.text, longest_that_fits(step, len(window.text)))
+
+
+def last_break(text: str, limit: int) -> int:
+    """Return where the last paragraph, line, sentence or word ends near `limit`, or else `limit` itself."""
     for separator in _BREAKS:
-        if (found := window.text.rfind(separator, limit // 2, limit)) >= 0:
+        if (found := text.rfind(separator, limit // 2, limit)) >= 0:
             return found + len(separator)
     return limit
 

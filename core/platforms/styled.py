@@ -9,6 +9,8 @@ from itertools import accumulate, pairwise
 
 from core.base.text import Style
 
+LINK_SCHEMES = ("http://", "https://", "mailto:")  # a link with any other could mention people or start apps
+
 
 @dataclass(frozen=True, slots=True)
 class Mark:

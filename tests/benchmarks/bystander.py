@@ -19,7 +19,7 @@ from pathlib import Path
 from tests.world.awkward import AWKWARD_ANSWERS
 from tests.world.media import picture
 from tests.world.model import call, calls, say
-from tests.world.platform import File
+from tests.world.platform import Fault, File
 from tests.world.platforms import MAIN_PLATFORMS
 from tests.world.world import World
 
@@ -33,6 +33,14 @@ def answered_with(*replies):
     def prepare(world):
         world.model.will(*replies, when="the worst")
         return {}
+
+    return prepare
+
+
+def refusing_files(text):
+    def prepare(world):
+        world.platform.fail_next("upload", Fault.REFUSED)
+        return answered_with(say(text))(world)
 
     return prepare
 
@@ -77,6 +85,7 @@ def web_page(world):
 # Each prepares the world, and returns what to add to the message.
 INPUTS = {
     **{name: answered_with(say(text)) for name, text in AWKWARD_ANSWERS.items()},
+    **{f"{name}, no files": refusing_files(AWKWARD_ANSWERS[name]) for name in ("many marks", "long prose")},
     "40,000 chunks": answered_with(say(*"word " * 8000)),
     "1,000 tool calls": answered_with(calls(*[call("todo")] * 1000)),
     "a command's 39 MB of output": answered_with(call("terminal", command="seq 5000000")),

@@ -182,6 +182,28 @@ async def test_a_long_answer_goes_as_its_beginning_and_a_file(world, ana, stream
     assert files_in(ana.room) == {"answer.md": LONG_ANSWER}
 
 
+@only_telegram
+async def test_where_its_file_is_refused_a_long_answer_is_shown_whole_and_laid_out_as_it_is_sent(
+    world, ana, monkeypatch
+):
+    parse, pieces = markdown.parse, []
+
+    def note_piece(source):
+        pieces.append((source.count("\n"), len(ana.room.texts)))
+        return parse(source)
+
+    monkeypatch.setattr(markdown, "parse", note_piece)
+    code = "".join(f"*{number}*\n" for number in range(3000))
+    world.platform.fail_next("upload", Fault.REFUSED)
+    world.model.will(say(f"The **code**:\n\n```c\n{code}```\n\nThe **end**."))
+    await ana.says("go")
+    await ana.sees("The end.")
+    await world.settled()
+    assert "\n".join(ana.room.texts).split() == f"The code: {code} The end.".split()
+    lines, messages_shown = zip(*pieces, strict=True)
+    assert max(lines) < 1100 and messages_shown[-1] > messages_shown[1]
+
+
 async def start_answer_in_many_parts(world, person):
     """Where a file is refused, a long answer takes dozens of messages."""
     world.platform.fail_next("upload", Fault.REFUSED)

@@ -99,12 +99,12 @@ def test_four_times_the_input_takes_about_four_times_the_work_and_space(shape):
 def test_the_beginning_of_an_answer_of_any_length_takes_little_work(shape):
     def lay_out(source):
         message = OutboxMessage(Address("slack", "C1"), StyledText(source), markdown=((0, len(source)),))
-        body, is_whole = message.parse_beginning()
+        body, rest = message.parse_beginning()
         split(body, slack.fits, slack.MAX_BODY_BYTES, max_parts=4)
-        return is_whole
+        return rest
 
-    calls, is_whole = count_calls(lay_out, expand(shape, 100_000))
-    assert calls < 1_000_000 and not is_whole
+    calls, rest = count_calls(lay_out, expand(shape, 100_000))
+    assert calls < 1_000_000 and rest
 
 
 @settings(max_examples=25)
