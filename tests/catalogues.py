@@ -27,6 +27,7 @@ SOURCES = (
     *(f"gateway/config/{name}.py" for name in ("editing", "files", "loader", "profiles", "syntax_errors")),
 )
 FOR_MODELS = (
+    "core/base/validation.py",
     "core/tools",
     "core/builtin/tools",
     "core/approvals/approvals.py",

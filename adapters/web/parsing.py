@@ -1,14 +1,15 @@
 """Reads what a browser sends: a message with its files, or a button press."""
 
 from dataclasses import dataclass
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from aiohttp import BodyPartReader, web
 from aiohttp.http_exceptions import HttpProcessingError
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
 from core.base.errors import UserError
 from core.base.text import replace_lone_surrogates
+from core.base.validation import parse_arguments
 from core.platforms.types import MAX_ACTION_BYTES
 
 MAX_FILES = 10
@@ -16,8 +17,6 @@ MAX_FILE_BYTES = 20 * 2**20  # of all the files of one message
 MAX_MESSAGE_BYTES = 2**20  # of its JSON; the core has a lower limit on the text
 MAX_NAME_LENGTH = 200
 THREAD_PATTERN = r"^[0-9a-z]{0,32}$"
-
-Model = TypeVar("Model", bound=BaseModel)
 
 
 class _Event(BaseModel):
@@ -43,14 +42,6 @@ class Upload:
     content: bytes
 
 
-def parse_json(kind: type[Model], data: bytes) -> Model:
-    try:
-        return kind.model_validate_json(data)
-    except ValidationError as error:
-        problems = (f"{'.'.join(map(str, each['loc'])) or 'body'}: {each['msg']}" for each in error.errors())
-        raise UserError("Bad arguments. {faults}", faults="; ".join(problems)) from None
-
-
 async def read_message(request: web.Request) -> tuple[Said, list[Upload]]:
     """Read a multipart form: the message as JSON, and then each file."""
     try:
@@ -68,7 +59,7 @@ async def _read_form(request: web.Request) -> tuple[Said, list[Upload]]:
         raise ValueError("the form has no message")
     if (data := await _read_part(part, MAX_MESSAGE_BYTES)) is None:
         raise UserError("The message is too long. Send the text as a file.")
-    said, uploads, room = parse_json(Said, data), list[Upload](), MAX_FILE_BYTES
+    said, uploads, room = parse_arguments(Said, data), list[Upload](), MAX_FILE_BYTES
     while (part := await form.next()) is not None:
         if not isinstance(part, BodyPartReader):
             raise ValueError("the form is nested")

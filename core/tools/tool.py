@@ -10,11 +10,11 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError, create_model
+from pydantic import BaseModel, ConfigDict, create_model
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
-from core.base.errors import UserError
 from core.base.loose_json import parse_json_object
+from core.base.validation import parse_arguments
 from core.guard.rights import NO_RIGHTS, Rights
 from core.guard.risks import Risk
 from core.models.messages import Image, ToolCall
@@ -97,11 +97,7 @@ class Tool:
         """Validate a call's JSON arguments, and return them as keyword arguments."""
         if parsed := parse_json_object(arguments):
             arguments = json.dumps(decode_strings(parsed, self.spec.parameters))
-        try:
-            return dict(self._arguments_model.model_validate_json(arguments))
-        except ValidationError as error:
-            faults = "; ".join(f"{'.'.join(map(str, detail['loc']))}: {detail['msg']}" for detail in error.errors())
-            raise UserError("Bad arguments for {tool}: {faults}", tool=self.name, faults=faults) from None
+        return dict(parse_arguments(self._arguments_model, arguments))
 
     async def risk_of(self, ctx: ToolContext, arguments: dict[str, Any]) -> Risk | None:
         """Return what must be authorized before this call runs, if anything."""

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, ValidationError, create_model
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, create_model
 
-from core.base.errors import UsageError, UserError
+from core.base.errors import UserError
 from core.base.text import lines
+from core.base.validation import parse_arguments
 from core.commands.command import Command, CommandContext, Reply
 from core.commands.grammar import Parameter, grammar_of
 from core.commands.registry import Invocation
@@ -40,13 +41,7 @@ class JsonCommand:
 
     async def call(self, ctx: CommandContext, arguments: str | bytes) -> Reply:
         """Run the command. Every failure raises a `UserError`, even if the command only set an exit code."""
-        try:
-            given = self._arguments_model.model_validate_json(arguments).model_dump(
-                exclude_unset=True, exclude_none=True
-            )
-        except ValidationError as error:
-            problems = (f"{'.'.join(map(str, each['loc'])) or 'arguments'}: {each['msg']}" for each in error.errors())
-            raise UsageError("Bad arguments. {faults}", faults="; ".join(problems)) from None
+        given = parse_arguments(self._arguments_model, arguments).model_dump(exclude_unset=True, exclude_none=True)
         # The settings may have changed since the server started, and new secrets must be masked.
         ctx.services.profiles.refresh()
         reply = await Invocation(self.command, {**self.defaults, **given}).run(ctx)

@@ -9,8 +9,9 @@ from aiohttp import web
 
 from adapters.web import chats
 from adapters.web.adapter import Watcher, WebAdapter
-from adapters.web.parsing import MAX_FILE_BYTES, MAX_FILES, THREAD_PATTERN, Pressed, parse_json, read_message
+from adapters.web.parsing import MAX_FILE_BYTES, MAX_FILES, THREAD_PATTERN, Pressed, read_message
 from core.base.text import plain_text
+from core.base.validation import parse_arguments
 from core.builtin.commands.help import list_offered
 from core.commands.command import CommandContext, Surface
 from core.commands.grammar import grammar_of
@@ -50,7 +51,7 @@ class ChatRoutes:
         return web.json_response({"ref": ref})
 
     async def _press(self, request: web.Request) -> web.Response:
-        receipt = await self._adapter.press(request[CALLER], parse_json(Pressed, await request.read()))
+        receipt = await self._adapter.press(request[CALLER], parse_arguments(Pressed, await request.read()))
         return web.json_response({"notice": receipt.notice})
 
     async def _file(self, request: web.Request) -> web.StreamResponse:

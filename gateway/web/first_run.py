@@ -5,9 +5,9 @@ from typing import Annotated
 from aiohttp import web
 from pydantic import BaseModel, StringConstraints
 
-from adapters.web.parsing import parse_json
 from core.base.errors import UserError, admin_required_error
 from core.base.text import lines
+from core.base.validation import parse_arguments
 from core.models import providers
 from core.services import Services
 from gateway.setup import local_servers, model_setup
@@ -46,7 +46,7 @@ class FirstRunRoutes:
             raise admin_required_error()
         if model_setup.is_set(self._services.profile):
             return web.json_response({"saved": False})
-        edit = await self._edit_for(parse_json(_Choice, await request.read()))
+        edit = await self._edit_for(parse_arguments(_Choice, await request.read()))
         findings = await model_setup.check_and_save(self._services, edit)
         if not model_setup.has_passed(findings):
             raise UserError("{causes}", causes=lines(*(text for _, text in findings)))

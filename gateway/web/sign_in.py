@@ -5,7 +5,7 @@ from functools import partial
 from aiohttp import web
 from pydantic import BaseModel
 
-from adapters.web.parsing import parse_json
+from core.base.validation import parse_arguments
 from core.platforms.types import Caller
 from core.services import Services
 from core.sessions import web_sign_ins
@@ -68,7 +68,7 @@ class LinkSignIns:
         return web.json_response({})
 
     async def _read_link(self, request: web.Request) -> tuple[str, Caller]:
-        code = parse_json(_Link, await request.read()).code
+        code = parse_arguments(_Link, await request.read()).code
         refresh_settings(self._services)
         settings = self._services.profile.settings
         if not (
