@@ -24,6 +24,7 @@ from core.services import Services
 from core.sessions import received_files, sessions
 from core.sessions.inbox_event import InboxEvent
 from core.sessions.sessions import Session
+from core.sessions.upload_limits import DailyUploads, check_disk_space
 from core.settings.profiles import Profile
 from core.terminals import stored_files
 from core.terminals.terminals import Terminals
@@ -169,8 +170,11 @@ async def store(
     """Keep a downloaded file for a session's audience, and return the path by which the caller's agent can read it."""
     files = await services.get(Terminals).files(profile, caller, session.audience)
     path = stored_files.received_folder(profile, session.audience, session.id) / subfolder / file.name
-    await services.db.write(lambda tx: received_files.record(tx, services.home, path, session.id, sender))
-    return await stored_files.save(profile, files, path, await asyncio.to_thread(file.read_bytes))
+    content = await asyncio.to_thread(file.read_bytes)
+    check_disk_space(services, len(content))
+    with services.get(DailyUploads).count(caller, len(content)):
+        await services.db.write(lambda tx: received_files.record(tx, services.home, path, session.id, sender))
+        return await stored_files.save(profile, files, path, content)
 
 
 async def _transcribe(services: Services, inbox_event: InboxEvent, file: Path) -> str:

@@ -30,7 +30,7 @@ class MessageStore(Protocol):
     async def add(self, message: StoredMessage, person: str, contents: Sequence[bytes] = ()) -> None:
         """Add a message to a person's chat, with the contents of its files. One that is there already stays as it is.
 
-        Raise `Rejected` if there is no such person.
+        Raise `Rejected` if there is no such person, or no room for the files.
         """
 
     async def change(self, ref: str, **fields: Any) -> bool:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from core.base.errors import UserError
 from core.base.home import Home
 from core.platforms.adapter import NotSent, Rejected
 from core.platforms.audience import Audience
@@ -18,6 +19,7 @@ from core.platforms.types import OPERATOR, Address, Attachment
 from core.services import Services
 from core.sessions import sessions
 from core.sessions.sessions import Conversation
+from core.sessions.upload_limits import check_disk_space
 from core.storage import records
 from core.storage.sqlite import StorageError, Tx
 
@@ -30,6 +32,7 @@ class WebMessages:
     """The `MessageStore` of the web chat."""
 
     def __init__(self, services: Services) -> None:
+        self._services = services
         self._db, self._secrets, self._folder = services.db, services.secrets, services.home.web_files
 
     async def add(self, message: StoredMessage, person: str, contents: Sequence[bytes] = ()) -> None:
@@ -37,6 +40,7 @@ class WebMessages:
             message = replace(message, body=StyledText(self._secrets.mask(message.body.text)))
         with _as_not_sent():
             if contents and not await self._db.read(lambda tx: _load(tx, message.ref)):
+                self._check_disk_space(sum(map(len, contents)))
                 await asyncio.to_thread(self._save_files, message.files, contents)
             await self._db.write(lambda tx: _insert(tx, message, person))
 
@@ -74,6 +78,12 @@ class WebMessages:
 
     def path_of(self, file: Attachment) -> Path:
         return self._folder / file.ref
+
+    def _check_disk_space(self, size: int) -> None:
+        try:
+            check_disk_space(self._services, size)
+        except UserError as error:
+            raise Rejected(str(error)) from None
 
     def _save_files(self, files: Sequence[Attachment], contents: Sequence[bytes]) -> None:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)

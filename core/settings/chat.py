@@ -104,6 +104,8 @@ class MessageLimits(Section):
     """One person's turns that may be queued. Further messages wait in the inbox, and are merged."""
     waiting: PositiveInt = 1000
     """One person's messages that may wait in the inbox. Further ones are not read, and one notice says which."""
+    megabytes_per_day: PositiveInt = 1000
+    """The files that one member may send in a day (UTC). In the web chat, their messages count too."""
     bot_turns: PositiveInt = 5
     """Messages from other bots that are answered in one chat in an hour, unless a person writes in between."""
 

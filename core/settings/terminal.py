@@ -41,7 +41,8 @@ class TerminalSection(Section):
     max_processes: PositiveInt = 2048
     """The processes and threads that one confined command may run at once."""
     min_free_disk_mb: NonNegativeInt = 500
-    """The disk space that confined commands must leave free, in MB, or a tenth of a smaller disk. 0 is none."""
+    """The disk space that confined commands and received files must leave free, in MB, or a tenth of a smaller disk.
+    0 is none."""
     cwd: str = "."
     """A workspace that the admins share in every chat. With `.`, each person and room has its own."""
     timeout: PositiveFloat = 180

@@ -4,12 +4,13 @@ import asyncio
 import contextlib
 import json
 import re
+from collections import defaultdict
 
 from aiohttp import web
 
 from adapters.web import chats
 from adapters.web.adapter import Watcher, WebAdapter
-from adapters.web.parsing import MAX_FILE_BYTES, MAX_FILES, THREAD_PATTERN, Pressed, read_message
+from adapters.web.parsing import MAX_FILE_BYTES, MAX_FILES, THREAD_PATTERN, Pressed, Said, Upload, read_message
 from core.base.text import plain_text
 from core.base.validation import parse_arguments
 from core.builtin.commands.help import list_offered
@@ -17,15 +18,18 @@ from core.commands.command import CommandContext, Surface
 from core.commands.grammar import grammar_of
 from core.commands.registry import Commands, may_run
 from core.platforms.audience import Audience
-from core.platforms.types import Author, IncomingMessage
+from core.platforms.types import Author, Caller, IncomingMessage
 from core.services import Services
 from core.sessions import web_messages
 from core.sessions.inbox_event import InboxEvent
+from core.sessions.upload_limits import DailyUploads
 from core.storage.sqlite import StorageError
 from core.storage.tasks import wait_for_event
 from gateway.web.auth import CALLER
 from gateway.web.chat_feed import MAX_MESSAGES, MESSAGES_AT_FIRST, ChatFeed
 
+MAX_PARALLEL_UPLOADS = 4  # of one person; each is held in memory until it is stored
+MESSAGE_OVERHEAD_BYTES = 4096  # what a message's rows take, so that short ones count too
 POLL_SECONDS = 1  # for changes that other processes make, such as erasing a session
 HEARTBEAT_SECONDS = 5  # so that the page can tell a quiet stream from a dead one, and a proxy keeps it open
 _STREAM_HEADERS = {"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"}  # nginx would hold events back
@@ -34,6 +38,9 @@ _STREAM_HEADERS = {"Content-Type": "text/event-stream", "X-Accel-Buffering": "no
 class ChatRoutes:
     def __init__(self, services: Services, adapter: WebAdapter) -> None:
         self._services, self._adapter = services, adapter
+        # Not the instance that counts received files, or a file that the agent is given would count twice.
+        self._uploads = DailyUploads(services)
+        self._upload_slots = defaultdict[str, asyncio.Semaphore](lambda: asyncio.Semaphore(MAX_PARALLEL_UPLOADS))
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -45,10 +52,16 @@ class ChatRoutes:
         ]
 
     async def _message(self, request: web.Request) -> web.Response:
-        said, uploads = await read_message(request)
-        # Shielded, so that a message that was stored is passed on even if the browser has gone.
-        ref = await asyncio.shield(self._adapter.submit(request[CALLER], said, uploads))
+        async with self._upload_slots[request[CALLER].id]:
+            said, uploads = await read_message(request)
+            # Shielded, so that a message that was stored is counted and passed on even if the browser has gone.
+            ref = await asyncio.shield(self._submit(request[CALLER], said, uploads))
         return web.json_response({"ref": ref})
+
+    async def _submit(self, caller: Caller, said: Said, uploads: list[Upload]) -> str:
+        size = MESSAGE_OVERHEAD_BYTES + len(said.text.encode()) + sum(len(upload.content) for upload in uploads)
+        with self._uploads.count(caller, size):
+            return await self._adapter.submit(caller, said, uploads)
 
     async def _press(self, request: web.Request) -> web.Response:
         receipt = await self._adapter.press(request[CALLER], parse_arguments(Pressed, await request.read()))

@@ -10,7 +10,7 @@ from aiohttp.typedefs import Handler
 
 from core.base.errors import UserError
 from core.base.faults import is_host_fault
-from core.platforms.adapter import NotSent
+from core.platforms.adapter import NotSent, Rejected
 from core.services import Services
 from core.storage.tasks import Tasks
 from gateway.web.auth import CALLER, PUBLIC, SignIns, add_security_headers, origin_middleware, sign_in_middleware
@@ -63,7 +63,7 @@ class PageServer:
         """Answer 422 with the cause, or 503 if the chat should try again by itself."""
         try:
             return await handler(request)
-        except (UserError, NotSent) as error:
+        except (UserError, NotSent, Rejected) as error:
             is_passing = isinstance(error, NotSent) or (is_host_fault(error) and request.path.startswith("/api/chat/"))
             status = 503 if is_passing else 422
             return web.Response(status=status, text=self._services.secrets.mask(str(error)))

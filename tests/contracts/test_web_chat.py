@@ -11,7 +11,7 @@ import pytest
 
 from core.maintenance import housekeeping
 from core.platforms.types import Quote
-from core.sessions import web_sign_ins
+from core.sessions import upload_limits, web_sign_ins
 from tests.world.model import Gate, call, say
 from tests.world.platform import File
 from tests.world.rig import until
@@ -324,6 +324,22 @@ async def test_a_bad_message_is_refused_with_its_cause_and_nothing_is_stored(wor
         response = await request
         assert (response.status, cause in response.body.decode()) == (422, True), (cause, response.body)
     assert world.rows("SELECT * FROM web_messages") == []
+
+
+async def test_uploads_cannot_fill_the_disk(world, web_page, monkeypatch):
+    world.configure(message_limits={"megabytes_per_day": 1})
+    monkeypatch.setattr(upload_limits, "time", SimpleNamespace(time=lambda: 0))
+    ben, film = await web_page.sign_in(world.member()), File("film.bin", b"\0" * 600_000)
+    with monkeypatch.context() as full:
+        full.setattr(upload_limits, "bytes_above_reserve", lambda *_: 1000)
+        refused = await ben.says("keep this", files=[film])
+    assert (refused.status, b"disk is nearly full" in refused.body) == (422, True)
+    async with ben.watching() as chat:
+        assert (await ben.says("keep this", files=[film])).status == 200  # the refused one did not count
+        await chat.shows("OK.")  # nor does the agent's copy
+    for refused in (await ben.says("/help", files=[film]), await ben.says("x" * 600_000)):
+        assert (refused.status, b"1 MB in a day" in refused.body) == (422, True)
+    assert len(list(world.home.glob("web-files/*"))) == 1
 
 
 async def test_a_member_cannot_set_up_a_model_and_nobody_can_replace_one(world, web_page):

@@ -2,7 +2,9 @@
 
 import re
 import resource
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -29,7 +31,7 @@ from core.network import allowance, plain_addresses
 from core.parsers import parsers
 from core.platforms.adapter import Limits
 from core.repos import processes
-from core.sessions import sessions
+from core.sessions import sessions, upload_limits
 from core.sessions.admins import refresh_settings
 from core.settings.repos import Repo
 from core.settings.root import Settings
@@ -81,6 +83,7 @@ def test_the_manual_states_the_limits_of_the_code():
         web_parsing.MAX_FILES,
         web_parsing.MAX_FILE_BYTES // 2**20,
         web_parsing.MAX_MESSAGE_BYTES,
+        messages.megabytes_per_day,
         speech.MAX_RECORDING_MB,
         grammar.MAX_OPTIONS,
         sessions.MAX_TITLE_LENGTH,
@@ -254,3 +257,21 @@ async def test_an_ignore_file_cannot_hold_up_the_gateway(world):
     put(workspace / "skipped/AGENTS.md", "Never bake.")
     system = (await prompt_for(world.admin())).system
     assert "Bake daily." in system and "Never bake." not in system
+
+
+async def test_received_files_cannot_fill_the_disk(world, monkeypatch):
+    world.configure(message_limits={"megabytes_per_day": 1})
+    now = time.time()
+    monkeypatch.setattr(upload_limits, "time", SimpleNamespace(time=lambda: now))
+
+    async def answer_to_a_file(person):
+        return (await person.asks("keep this", files=[File("film.bin", b"\0" * 600_000)])).text
+
+    ana, ben = world.admin(), world.member()
+    assert [await answer_to_a_file(person) for person in (ana, ana, ben)] == ["OK."] * 3
+    assert "You can send 1 MB in a day" in await answer_to_a_file(ben)
+    now += 86400
+    assert await answer_to_a_file(ben) == "OK."
+    monkeypatch.setattr(upload_limits, "bytes_above_reserve", lambda *_: 1000)
+    assert "The disk is nearly full" in await answer_to_a_file(ana)
+    assert len(list(world.home.glob("audiences/**/film.bin"))) == 4

@@ -2,13 +2,12 @@
 
 import contextlib
 import math
-import os
 from collections.abc import Callable
 from dataclasses import replace
 
+from core.base.disk_space import bytes_above_reserve
 from core.terminals.sandbox import Sandbox
 
-BYTES_PER_INODE = 65536  # so that running out of inodes counts too
 ADVICE = (
     "The disk is nearly full (terminal.min_free_disk_mb). Until there is more room, commands can read and delete files"
     " but not write any. Delete what you no longer need, or tell an admin."
@@ -20,11 +19,7 @@ def spare_bytes(sandbox: Sandbox) -> float:
     spare = math.inf
     for path in sandbox.paths.writable if sandbox.min_free_disk_mb and sandbox.may_write else ():
         with contextlib.suppress(OSError):
-            disk = os.statvfs(path)
-            free = min(disk.f_bavail * disk.f_frsize, disk.f_favail * BYTES_PER_INODE if disk.f_files else math.inf)
-            # A small disk, such as a tmpfs, would otherwise always count as full.
-            if reserve := min(sandbox.min_free_disk_mb * 2**20, disk.f_blocks * disk.f_frsize // 10):
-                spare = min(spare, free - reserve)
+            spare = min(spare, bytes_above_reserve(path, sandbox.min_free_disk_mb))
     return spare
 
 
