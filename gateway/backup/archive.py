@@ -1,6 +1,7 @@
 """Writes a home or a profile to a zip file. The gateway can keep running meanwhile."""
 
 import contextlib
+import io
 import json
 import os
 import re
@@ -20,15 +21,17 @@ from core.base.home import Home
 from core.base.text import Phrase
 from core.storage.snapshot import SIDE_FILES, snapshot
 from gateway import VERSION
+from gateway.backup import profile_secrets
 from gateway.tty.progress import Progress
 
 MANIFEST = "talaria-backup.json"
 FORMAT_VERSION = 1
-_OWN_DATABASE = re.compile(r"(profiles/[^/]+/)?talaria\.db|kanban\.db")
+MAX_NAME_BYTES = 3500  # with the home's path before it, a longer one could not be restored
 
 ArchiveKind = Literal["home", "profile"]
 
 _PROFILE_PREFIX = r"(profiles/[^/]+/)?"
+_OWN_DATABASE = re.compile(_PROFILE_PREFIX + r"talaria\.db|kanban\.db")
 _TEMPORARY = _PROFILE_PREFIX + r"(run|locks|logs|backups|checkpoints|cache/(?!images$)[^/]+)|(.*/)?\.draft-[^/]*"
 _EXCLUDED = {
     "home": re.compile(rf"{_TEMPORARY}|{MANIFEST}"),
@@ -70,7 +73,7 @@ def pack(home: Home, kind: ArchiveKind, output: Path, progress: Progress) -> Pac
         with (draft := Path(scratch, "backup.zip")).open("wb") as file:
             with ZipFile(file, "w", ZIP_DEFLATED) as archive:
                 archive.writestr(MANIFEST, json.dumps(asdict(Manifest(kind, home.profile, str(home.path)))))
-                packer = _Packer(archive, home.path, _EXCLUDED[kind], Path(scratch), progress)
+                packer = _Packer(archive, home.path, kind, Path(scratch), progress)
                 packer.add_home(home)
             file.flush()
             os.fsync(file.fileno())
@@ -88,7 +91,7 @@ class _Packer:
 
     archive: ZipFile
     root: Path
-    excluded: re.Pattern[str]
+    kind: ArchiveKind
     scratch: Path
     progress: Progress
     result: PackResult = field(default_factory=PackResult)
@@ -104,7 +107,7 @@ class _Packer:
         side_files: set[str] = set()
         for entry in sorted(os.listdir(folder)):
             name = prefix + entry
-            if self.excluded.fullmatch(name) or entry in side_files:
+            if _EXCLUDED[self.kind].fullmatch(name) or entry in side_files:
                 continue
             try:
                 if self._add(folder, entry, name):
@@ -118,7 +121,8 @@ class _Packer:
 
     def _add(self, folder: int, entry: str, name: str) -> bool:
         """Add one file, link or folder. Returns True for an SQLite database, whose snapshot covers its side files."""
-        name.encode()  # raises for a name that is not UTF-8, which a zip file cannot store
+        if len(name.encode()) > MAX_NAME_BYTES:  # `encode` raises for a name that a zip file cannot store
+            raise UserError("The path is too long.")
         follow_link = bool(_FOLLOWED_LINKS.fullmatch(name))
         status = os.stat(entry, dir_fd=folder, follow_symlinks=follow_link)
         if stat.S_ISLNK(status.st_mode):
@@ -133,15 +137,22 @@ class _Packer:
                 return False
             if os.pread(opened, len(_SQLITE_HEADER), 0) != _SQLITE_HEADER:
                 with open(opened, "rb", closefd=False) as file:
-                    self._add_file(name, status, file)
+                    self._add_file(name, status, self._exportable(name, file))
                 return False
             copy = self.scratch / "copy.db"
             snapshot(self.root / name, copy)
             if not os.path.samestat(status, (self.root / name).stat()):
                 raise FileNotFoundError(name)  # SQLite opened it by path, and it was swapped meanwhile
+        if (self.kind, name) == ("profile", "talaria.db"):
+            profile_secrets.delete_sign_ins(copy)
         with copy.open("rb") as file:
             self._add_file(name, status, file)
         return True
+
+    def _exportable(self, name: str, file: BinaryIO) -> BinaryIO:
+        if (self.kind, name) == ("profile", "webhook_subscriptions.json"):
+            return io.BytesIO(profile_secrets.without_route_secrets(file.read()))
+        return file
 
     def _add_file(self, name: str, status: os.stat_result, file: BinaryIO) -> None:
         self.progress(Phrase("Packed {count} files…", count=self.result.files))

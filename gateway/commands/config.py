@@ -77,7 +77,6 @@ async def unset(ctx: CommandContext, key: Name) -> Reply:
 @command("config edit", role=Role.ADMIN, on=Surface.CLI)
 async def edit(ctx: CommandContext) -> Reply:
     """Open config.yaml in $VISUAL or $EDITOR. The edit is saved only once it is valid."""
-
     edit_in_editor(ctx.services)
     return await check.function(ctx)
 

@@ -4,6 +4,7 @@ import itertools
 import re
 import shutil
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -33,7 +34,7 @@ _CLONED = ("config.yaml", ".env", "SOUL.md", "skills")
 # A clone leaves out history, the files that only the root home has, and sign-ins, whose refresh token works only once.
 _NEVER_CLONED = re.compile(
     r"(talaria|kanban|state)\.db.*|sessions|logs|checkpoints|cache|cron|run|locks|backups|\.draft-.*"
-    r"|profiles|kanban|active_profile|profile\.yaml|auth\.json|platforms"
+    r"|profiles|kanban|active_profile|profile\.yaml|auth\.json|platforms|web-files|coding-agents|chat_history"
 )
 
 
@@ -156,7 +157,6 @@ async def delete(
 @command("profile rename", role=Role.ADMIN, on=Surface.CLI)
 async def rename(ctx: CommandContext, name: str, new_name: str) -> Reply:
     """Rename a profile, and update its aliases and cards."""
-
     old, new = _find_non_default_profile(ctx, name), _new_profile_home(ctx, new_name)
     if any(daemon.running or daemon.unit for daemon in _daemons(ctx, old)):
         raise UserError("Stop and uninstall the gateway and the dispatcher of {name} first.", name=code(old.profile))
@@ -204,7 +204,7 @@ async def alias(
 
 @command("profile export", role=Role.ADMIN, on=Surface.CLI)
 async def export(ctx: CommandContext, name: str, *, output: backup.Output = None) -> Reply:
-    """Save a profile as a zip file, with its history but not its .env or its sign-in."""
+    """Save a profile as a zip file, with its history but not its .env, sign-ins or webhook secrets."""
     home, warnings = _find_profile(ctx, name), list[Text]()
     ctx.services.profiles.get(home.profile)  # loading it registers its secrets for masking
     if ctx.services.secrets.mask(written := files.read_text(home.config_file)) != written:
@@ -306,11 +306,16 @@ def _copy(source: Home, target: Path, names: set[str]) -> None:
         entry = source.config_file if name == "config.yaml" else source.path / name
         try:
             if entry.is_dir():
-                shutil.copytree(entry, target / name, symlinks=True)
+                shutil.copytree(entry, target / name, symlinks=True, ignore=partial(_received_folders, source))
             elif entry.is_file():
                 shutil.copy2(entry, target / name)
         except OSError as error:
             raise UserError("Cannot copy {path}: {cause}", path=str(entry), cause=str(error)[:300]) from None
+
+
+def _received_folders(source: Home, folder: str, _names: list[str]) -> list[str]:
+    """Leave out the files that were sent to sessions, since those are history too."""
+    return ["received"] if Path(folder).parent == source.path / "audiences" else []
 
 
 def _save_description(folder: Path, text: str) -> None:

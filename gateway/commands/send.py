@@ -60,7 +60,6 @@ def _read_stdin() -> str:
 
 
 def _resolve_address(services: Services, target: str) -> Address:
-
     named = Address.parse(target)
     platform = named.platform
     if not services.profile.settings.platform(platform).is_active:

@@ -5,11 +5,14 @@ import shutil
 import sqlite3
 import stat
 import zipfile
+from pathlib import Path
 
 import pytest
 
 from core.delivery.outbox import Outbox
+from core.platforms.audience import TEAM
 from core.platforms.types import Address, Post
+from core.tools.mcp import sign_ins
 from gateway.backup import unpack
 from gateway.config.profiles import find_home
 from gateway.wiring import Wiring
@@ -193,3 +196,30 @@ async def test_a_profile_is_exported_without_its_secrets(machine, hermes):
     assert len((await machine.cli("-p", "copy", "sessions", "list", "--json")).json) == 6
     escaping = make_archive(machine, {"SOUL.md": "x"}, kind="profile", profile="../outside")
     assert (await machine.cli("profile", "import", escaping)).code == 2
+
+
+async def test_an_export_has_no_mcp_token_or_route_secret_and_a_backup_has_both(machine):
+    await machine.cli("webhook", "subscribe", "alerts", "--secret", "the-route-secret")
+    sign_in = sign_ins.SignIn(TEAM, "wiki", "https://wiki.example")
+    async with Wiring(find_home(machine.environ), machine.environ) as services:
+        await services.db.write(lambda tx: sign_ins.set_value(tx, sign_in, "k", "tokens", "the-mcp-token"))
+    for command, has_secrets in ((["backup"], True), (["profile", "export", "default"], False)):
+        with zipfile.ZipFile(saved := (await machine.cli(*command, "--json")).json["path"]) as archive:
+            content = b"".join(map(archive.read, archive.namelist()))
+        assert (b"the-route-secret" in content, b"the-mcp-token" in content) == (has_secrets, has_secrets)
+    await machine.cli("profile", "import", saved, "--name", "copy")
+    assert "The route has no secret" in (await machine.cli("-p", "copy", "webhook", "list")).out
+
+
+async def test_a_path_too_long_to_restore_is_left_out_and_named(machine, monkeypatch):
+    (workspace := machine.home / "workspaces/people/ben").mkdir(parents=True)
+    (workspace / "notes").write_text("rye")
+    with monkeypatch.context() as inside:
+        inside.chdir(workspace)
+        for _ in range(17):
+            Path("d" * 250).mkdir()
+            inside.chdir("d" * 250)
+    saved = await machine.cli("backup", "--json")
+    assert "Left out 1 files" in saved.err
+    assert (await machine.cli("import", saved.json["path"], "--force")).code == 0
+    assert (workspace / "notes").read_text() == "rye"

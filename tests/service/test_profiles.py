@@ -3,7 +3,8 @@ import pytest
 
 async def test_a_clone_has_its_own_settings_and_a_command_of_its_name(machine):
     machine.config.write_text("model: small  # mine\n")
-    for name in (".env", "SOUL.md", "auth.json", "skills/x/SKILL.md", "memories/MEMORY.md", "logs/gateway.log"):
+    history = ("logs/gateway.log", "chat_history", "web-files/a", "coding-agents/a", "audiences/ana/received/s/a.pdf")
+    for name in (".env", "SOUL.md", "auth.json", "skills/x/SKILL.md", "audiences/ana/shared/received", *history):
         (machine.home / name).parent.mkdir(parents=True, exist_ok=True)
         (machine.home / name).write_text("")
 
@@ -13,7 +14,9 @@ async def test_a_clone_has_its_own_settings_and_a_command_of_its_name(machine):
 
     basics = {"config.yaml", ".env", "SOUL.md"}
     assert await created("writer", "--clone", "--description", "Writes: notes") == basics | {"skills", "profile.yaml"}
-    assert await created("twin", "--clone-all", "--no-skills") == basics | {"memories"}
+    assert await created("twin", "--clone-all", "--no-skills") == basics | {"audiences"}
+    twin = machine.home / "profiles/twin/audiences/ana"
+    assert [str(each.relative_to(twin)) for each in twin.rglob("*")] == ["shared", "shared/received"]
     assert await created("blank", "--no-alias") == set()
     assert sorted(entry.name for entry in (machine.folder / ".local/bin").iterdir()) == ["twin", "writer"]
 

@@ -92,6 +92,11 @@ def delete_for_person(tx: Tx, person: str) -> None:
     tx.run("DELETE FROM mcp_waits WHERE person = ?", person)
 
 
+def delete_all(tx: Tx) -> None:
+    tx.run("DELETE FROM mcp_oauth")
+    tx.run("DELETE FROM mcp_links")
+
+
 def add_link(tx: Tx, link: Link) -> None:
     """Store a link, which replaces the person's earlier one for the same sign-in."""
     tx.run("REPLACE INTO mcp_links VALUES (?, ?, ?, ?, ?)", *astuple(link))
