@@ -453,6 +453,8 @@ message_limits:
   # queued: 32
   # One person's messages that may wait in the inbox. Further ones are not read, and one notice says which.
   # waiting: 1000
+  # The files that one member may send in a day (UTC). In the web chat, their messages count too.
+  # megabytes_per_day: 1000
   # Messages from other bots that are answered in one chat in an hour, unless a person writes in between.
   # bot_turns: 5
 
@@ -979,7 +981,8 @@ terminal:
   # max_memory_mb: 4096
   # The processes and threads that one confined command may run at once.
   # max_processes: 2048
-  # The disk space that confined commands must leave free, in MB, or a tenth of a smaller disk. 0 is none.
+  # The disk space that confined commands and received files must leave free, in MB, or a tenth of a smaller disk. 0 is
+  # none.
   # min_free_disk_mb: 500
   # A workspace that the admins share in every chat. With `.`, each person and room has its own.
   # cwd: "."

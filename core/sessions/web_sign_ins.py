@@ -62,6 +62,10 @@ def exists(tx: Tx, kind: Kind, secret: str) -> bool:
     return bool(tx.value("SELECT 1 FROM web_sign_ins WHERE hash = ? AND kind = ?", _hash(secret), kind))
 
 
+def has_any_browser(tx: Tx) -> bool:
+    return bool(tx.value("SELECT 1 FROM web_sign_ins WHERE kind = 'browser' AND expires_at > ?", time.time()))
+
+
 def delete(tx: Tx, secret: str) -> None:
     tx.run("DELETE FROM web_sign_ins WHERE hash = ?", _hash(secret))
 

@@ -20,7 +20,13 @@ async def setup(ctx: CommandContext) -> Reply:
         if not prompts.confirm(Phrase("The gateway is running, and would take the bot's messages. Stop it for now?")):
             raise UserError("Nothing was changed.")
         await daemon.stop()
-    if not (await Wizard(ctx).run() or was_running):
+    try:
+        has_bot = await Wizard(ctx).run()
+    except BaseException:  # Ctrl-C too
+        if was_running:
+            ctx.show(Reply(Phrase("The gateway is still stopped. `talaria gateway start` starts it.")))
+        raise
+    if not (has_bot or was_running):
         page = Phrase("`talaria gateway run` serves a chat for your browser.")
         return Reply(
             lines(page, Phrase("`talaria chat` talks to the agent here. Run `talaria setup` again to add a bot."))

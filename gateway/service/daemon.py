@@ -149,7 +149,7 @@ class Daemon:
         unit.systemctl("enable", unit.name)
         await self.stop()
         started = await self.start()
-        warnings = list(_shell_only_variable_warnings(profile))
+        warnings = list(shell_only_variable_warnings(profile))
         if not system and not unit.is_linger_enabled():
             warnings.insert(0, NO_LINGER_WARNING)
         message = lines(Phrase("Installed {file}.", file=str(unit.file)), started.text)
@@ -165,7 +165,6 @@ class Daemon:
         return Reply(Phrase("Removed {file}. Settings and history are kept.", file=str(unit.file)))
 
     async def _start_detached(self) -> None:
-
         self._home.create()
         output = log_file(self._home, self._kind).with_suffix(".out")  # for output from before the log is opened
         output.parent.mkdir(mode=0o700, exist_ok=True)
@@ -210,7 +209,6 @@ class Daemon:
 
     def _is_our_parent(self) -> bool:
         """Whether the target's own agent ran this command. It then waits for us, so waiting for it would deadlock."""
-
         return TAG_VARIABLE in self._services.environ and self._home == self._services.home
 
     def _signal(self, target: Instance, number: signal.Signals) -> None:
@@ -230,12 +228,12 @@ class Daemon:
             "or add {flag}.",
             home=str(self._home.root),
             owner=owner,
-            example=code(f"sudo TALARIA_HOME=$HOME/.talaria talaria {self._kind} install --system"),
+            example=code(f'sudo env PATH="$PATH" TALARIA_HOME=$HOME/.talaria talaria {self._kind} install --system'),
             flag=code(f"--run-as-user {owner}"),
         )
 
 
-def _shell_only_variable_warnings(profile: Profile) -> Iterator[Text]:
+def shell_only_variable_warnings(profile: Profile) -> Iterator[Text]:
     """Warn of variables that this shell sets and `.env` does not, since a service will not see them."""
     from gateway.config.check import known_variables  # loads pydantic
 

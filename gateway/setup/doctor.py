@@ -26,7 +26,7 @@ from core.tools.registry import ToolRegistry
 from gateway import VERSION
 from gateway.config.check import check_profile
 from gateway.config.setup_problems import setup_problems
-from gateway.service.daemon import NO_LINGER_WARNING, Daemon
+from gateway.service.daemon import NO_LINGER_WARNING, Daemon, shell_only_variable_warnings
 from gateway.wiring import platforms_on
 
 CHECK_TIMEOUT_SECONDS = 120  # a local model may have to load first, or a backend to pull its image
@@ -174,4 +174,5 @@ async def _check_service(services: Services) -> Sequence[Finding]:
         findings.append((True, Phrase("It is installed as {file}.", file=str(unit.file))))
     else:
         findings.append((False, NO_LINGER_WARNING))
+    findings += [(None, warning) for warning in shell_only_variable_warnings(services.profile)]
     return findings

@@ -9,7 +9,7 @@ from core.commands.command import CommandContext, Reply
 from core.commands.registry import Commands
 from core.models import providers
 from core.platforms.types import WEB
-from core.sessions import authorization
+from core.sessions import authorization, web_sign_ins
 from core.settings.profiles import Profile
 from gateway.config.profiles import ProfileFiles, hermes_home
 from gateway.config.setup_problems import has_admin
@@ -40,8 +40,11 @@ class Wizard:
             await self._offer_import()
         self._home.create()
         await self._choose_model()
+        had_page = WEB in platforms_on(self._profile)
         if platform := await self._connect_bot():
             await self._pair_owner(platform)
+        if had_page and WEB not in platforms_on(self._profile):
+            await self._offer_page()
         return bool(platforms_on(self._profile).keys() - {WEB})
 
     async def _offer_import(self) -> None:
@@ -147,6 +150,16 @@ class Wizard:
             self._show(
                 Phrase("To add a colleague, have them write to the bot in private. You will get an Admit button.")
             )
+
+    async def _offer_page(self) -> None:
+        """The first bot turns the web page off, which someone who uses the page should decide."""
+        db = self._services.db
+        if not await db.read(web_sign_ins.has_any_browser):
+            return
+        if prompts.confirm(Phrase("Keep the web page on beside the bot?")):
+            self._save({("platforms", WEB, "enabled"): True})
+        else:  # an open tab would send its token to the next program on that port
+            await db.write(web_sign_ins.delete_all)
 
     def _fresh_services(self) -> Wiring:
         """Return new services. Existing ones keep the adapters that they built from the earlier settings."""

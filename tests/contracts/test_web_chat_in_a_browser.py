@@ -111,6 +111,25 @@ async def test_an_answer_a_draft_and_an_unsent_message_outlive_a_reload_and_a_ki
         await expect(page.locator('.message[data-from="person"]')).to_have_text(["go", "meanwhile"])
 
 
+async def test_an_unsent_message_does_not_go_to_whoever_signs_in_next(world, web_page):
+    async with browser() as page:
+        page.on("dialog", lambda dialog: dialog.dismiss())  # the tab is not reloaded
+        await sign_in(page, await web_page.link_for())
+        await page.route("**/api/chat/messages", lambda route: route.abort())
+        await write(page, "the operator's own")
+        await expect(page.locator(".pending")).to_contain_text("Not sent yet")
+        ben = await web_page.sign_in(world.member())
+        await page.evaluate("token => localStorage.setItem('token', token)", ben.token)
+        for _ in range(3):  # any try that began before the change has ended by the second of these
+            async with page.expect_request("**/api/me"):
+                pass
+        await page.unroute("**/api/chat/messages")
+        for _ in range(2):
+            async with page.expect_request("**/api/me"):
+                pass
+    assert world.rows("SELECT * FROM web_messages") == []
+
+
 async def test_markdown_is_built_from_data_and_text_stays_text(world, web_page):
     hostile = '<img src=x onerror="alert(1)"> [x](javascript:alert(1)) ![y](https://example.com/y.png)'
     world.model.will(say(f"# Plan\n\n**Bold** `a<b` https://example.com/a.\n\n```py\nx = 1\n```\n\n> {hostile}"))

@@ -58,7 +58,9 @@ async def test_doctor_names_each_fix(world, machine):
     world.set_env(TELEGRAM_ALLOWED_USERS="5001, @ana")
     found = await failed_checks(machine)
     assert "has @ana, which is no user id" in found["Settings"] and "restore a backup" in found["Storage"]
-    assert "talaria.db is sound" in (await machine.cli("doctor")).out
+    machine.environ["DEEPSEEK_API_KEY"] = "only-in-this-shell"
+    printed = (await machine.cli("doctor")).out
+    assert "talaria.db is sound" in printed and f"Put these in {machine.env}: DEEPSEEK_API_KEY" in printed
 
     world.configure_platform(allow_admin_from=[], group_allow_admin_from=[])
     world.set_env(TELEGRAM_ALLOWED_USERS="*")

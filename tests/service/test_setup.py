@@ -11,6 +11,10 @@ from pathlib import Path
 import pytest
 from aiohttp import web
 
+from core.platforms.types import OPERATOR
+from core.sessions import web_sign_ins
+from gateway.config.profiles import find_home
+from gateway.wiring import Wiring
 from tests.world.model import fail, say
 from tests.world.people import Person, Room
 from tests.world.rig import until
@@ -116,9 +120,11 @@ async def test_from_nothing_to_an_answer_in_the_chat(world, empty_home):
 
 
 @pytest.mark.platforms("telegram")
-async def test_setup_asks_again_for_a_wrong_key_or_token(world, empty_home):
+async def test_setup_asks_again_for_a_wrong_key_or_token_and_keeps_a_page_in_use(world, empty_home):
     ana = world.stranger("ana")
     world.model.will(fail(401, "Bad key."), say("ready"), say("Hello, I am yours."))
+    async with Wiring(find_home(empty_home.environ), empty_home.environ) as services:  # the web chat has been used
+        await services.db.write(lambda tx: web_sign_ins.create(tx, "browser", OPERATOR.id, "operator"))
     async with PtyProcess(empty_home.environ, "setup") as screen:
         for key in ("wrong-key-0001", "right-key-0002"):
             await screen.answer("Which provider", "openrouter")
@@ -129,8 +135,9 @@ async def test_setup_asks_again_for_a_wrong_key_or_token(world, empty_home):
         await screen.answer("TELEGRAM_BOT_TOKEN:", "1:wrong-token")
         await screen.answer("✗[^:]*(:[^:]*)?TELEGRAM_BOT_TOKEN: ", world.platform.env()["TELEGRAM_BOT_TOKEN"])
         await become_admin(world, screen, ana)
+        await screen.answer("Keep the web page on")
         await screen.answer("Start the gateway")
-        await screen.shows("telegram: connected as")
+        await screen.shows(r"telegram: connect.*\s+web: connect")
         world.model.will(say("Still here."))
         await world.platform.say(ana.room.chat, "", ana.id, "are you there?")
         await ana.sees("Still here.")
@@ -160,6 +167,11 @@ async def test_a_hermes_home_is_offered_and_what_works_is_kept(world, empty_home
         await screen.answer("Start the gateway")
         await screen.shows("telegram: connected as")
     assert "model: vendor/old  # mine\n" in empty_home.config.read_text()
+
+    async with PtyProcess(empty_home.environ, "setup") as screen:
+        await screen.answer("Stop it for now")
+        await screen.answer("Keep it", "\x04")  # Ctrl-D
+        await screen.shows("The gateway is still stopped")
 
 
 @pytest.mark.platforms("telegram")

@@ -6,6 +6,7 @@ import { linkTo } from "../shell/route.js";
 import { ask } from "../ui/dialog.js";
 import { h } from "../ui/dom.js";
 import { checkbox, row, select, textArea, textInput } from "../ui/fields.js";
+import { newKey } from "../ui/keys.js";
 import { actOnBoard } from "./api.js";
 import { findCardLink } from "./card-link.js";
 import { profileInput } from "./moves.js";
@@ -24,8 +25,6 @@ const repoField = () =>
     "": "None",
     ...Object.fromEntries(repos.map((name) => [name, name])),
   });
-
-const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
 /**
  * Returns a function that sends the form under an idempotency key, so that a retry after a lost answer makes no second

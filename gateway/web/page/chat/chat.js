@@ -2,12 +2,13 @@
 
 import { go, linkTo, route } from "../shell/route.js";
 import { h } from "../ui/dom.js";
+import { newKey } from "../ui/keys.js";
 import { toast } from "../ui/toast.js";
 import { Composer } from "./composer.js";
 import { openStream } from "./events.js";
 import { firstRun } from "./first-run.js";
 import { MessageList } from "./messages.js";
-import { newKey, Outbox, press } from "./outbox.js";
+import { Outbox, press } from "./outbox.js";
 import { SessionList } from "./sessions.js";
 
 export const live = false;

@@ -1,6 +1,6 @@
 // Reads the server's stream of events for one chat. `EventSource` cannot be used, because it sends no header.
 
-import { request, Unreachable } from "../shell/api.js";
+import { request, unreachable } from "../shell/api.js";
 
 const SILENCE_SECONDS = 15; // the server sends something every 5
 
@@ -15,7 +15,7 @@ export async function openStream(query, { onEvent, onBreak }) {
   restartTimer();
   const events = readEvents(await request(`chat/events?${new URLSearchParams(query)}`, { signal: closer.signal }));
   const first = await events.next();
-  if (first.done) throw new Unreachable("The server cannot be reached.");
+  if (first.done) unreachable();
   onEvent(first.value, true);
   let isClosed = false;
   (async () => {

@@ -1,6 +1,7 @@
 // The list of messages. It replaces only what has changed, and follows its end unless the reader has scrolled up.
 
 import { h, keepingFocus } from "../ui/dom.js";
+import { BUTTON_KINDS } from "../ui/lists.js";
 import { showFile } from "./files.js";
 import { build, isUnfinished } from "./text.js";
 
@@ -121,7 +122,6 @@ export class MessageList {
       button.ariaDisabled = "true"; // `disabled` would drop the focus
       await this.onPress(action, ref).finally(() => (button.ariaDisabled = null));
     };
-    const style = { good: "primary", danger: "danger" }[tone];
-    return h("button", { class: style, "data-key": `${ref} ${action}`, onclick }, label);
+    return h("button", { class: BUTTON_KINDS[tone], "data-key": `${ref} ${action}`, onclick }, label);
   }
 }

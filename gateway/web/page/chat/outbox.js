@@ -1,12 +1,10 @@
 // Sends messages in order, and tries each until the server has it. A retry has the same key, so it is no repeat.
 
-import { request, SignedOut, Unreachable } from "../shell/api.js";
+import { request, SignedOut, Unreachable, unreachable } from "../shell/api.js";
+import { newKey } from "../ui/keys.js";
 import { guardUnsaved } from "../ui/unsaved.js";
 
 const RETRY_SECONDS = 1;
-
-export const newKey = () =>
-  [...crypto.getRandomValues(new Uint8Array(8))].map((byte) => byte.toString(16).padStart(2, "0")).join("");
 
 export class Outbox {
   /** Each is `{key, thread, text, files}`, and has a `ref` once the server has it. */
@@ -15,7 +13,7 @@ export class Outbox {
 
   /** `onRefused` is given a message that the server will not take, and the reason. */
   constructor(person, { onChange, onRefused }) {
-    Object.assign(this, { name: `outbox:${person}`, onChange, onRefused });
+    Object.assign(this, { person, name: `outbox:${person}`, onChange, onRefused });
     this.messages = JSON.parse(sessionStorage.getItem(this.name) ?? "[]");
     guardUnsaved(() => this.#unsent().length > 0);
     this.#sendAll();
@@ -49,6 +47,7 @@ export class Outbox {
     this.#isSending = true;
     for (let message; (message = this.#unsent()[0]); this.#changed()) {
       try {
+        if (message.isDelayed) await checkSignedInAs(this.person);
         message.ref = await send(message);
       } catch (error) {
         if (error instanceof Unreachable || error instanceof SignedOut) {
@@ -64,14 +63,18 @@ export class Outbox {
   }
 }
 
+/** Someone else may have signed in while a message waited, and it must not go to their chat. */
+async function checkSignedInAs(person) {
+  const me = await (await request("me")).json().catch(unreachable);
+  if (me.id !== person) throw new SignedOut();
+}
+
 async function send({ key, thread, text, files }) {
   const body = new FormData();
   body.append("message", JSON.stringify({ key, thread, text: text.toWellFormed() }));
   for (const file of files) body.append("file", file);
   const response = await request("chat/messages", { method: "POST", body });
-  const { ref } = await response.json().catch(() => {
-    throw new Unreachable("The server cannot be reached.");
-  });
+  const { ref } = await response.json().catch(unreachable);
   return ref;
 }
 

@@ -7,7 +7,7 @@ const READ_TIMEOUT_SECONDS = 15;
 export class SignedOut extends Error {}
 export class Unreachable extends Error {}
 
-function unreachable() {
+export function unreachable() {
   throw new Unreachable("The server cannot be reached.");
 }
 

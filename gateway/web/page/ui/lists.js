@@ -35,6 +35,9 @@ export const item = ({ title, state, facts = [], body, buttons = [], data }) =>
     h("div", { class: "buttons" }, buttons),
   );
 
+/** The class of a button, by the tone that the server gives it. */
+export const BUTTON_KINDS = { good: "primary", danger: "danger" };
+
 /** A button that ignores the second click of a double click, since another row may have moved under it by then. */
 export const button = (key, label, act, kind = null) =>
   h("button", { class: kind, "data-key": key, onclick: (event) => event.detail < 2 && act() }, label);

@@ -6,10 +6,9 @@ import { ask } from "../ui/dialog.js";
 import { h } from "../ui/dom.js";
 import { textArea } from "../ui/fields.js";
 import { badge, clock, person } from "../ui/format.js";
-import { button, item } from "../ui/lists.js";
+import { button, BUTTON_KINDS, item } from "../ui/lists.js";
 
 const ELEMENTS = { bold: ["b"], italic: ["i"], code: ["code"], block: ["code", { class: "block" }] };
-const BUTTON_KINDS = { good: "primary", danger: "danger" };
 
 export const cardHref = (card) => linkTo({ view: "board", board: card.board, card: card.id });
 
