@@ -94,8 +94,12 @@ def _format_shared_files(execution: Execution) -> str:
     folders = [stored_files.shared_folder(execution.profile, owner) for owner in execution.audience.readable]
     listed = [(folder, sorted(file.name for file in folder.glob("*"))) for folder in folders if folder.is_dir()]
     return "\n".join(
-        f"Shared files, in {stored_files.path_on_machine(execution.profile, '~', folder)}: "
-        + ", ".join(names[:MAX_SHARED_FILES])
+        f"Shared files, in {stored_files.path_on_machine(execution.profile, '~', folder)}: " + _list_names(names)
         for folder, names in listed
         if names
     )
+
+
+def _list_names(names: list[str]) -> str:
+    listed, left_out = ", ".join(names[:MAX_SHARED_FILES]), len(names) - MAX_SHARED_FILES
+    return f"{listed}, and {left_out} more" if left_out > 0 else listed

@@ -7,11 +7,12 @@ import pytest
 from core.agent.persona import DEFAULT_SOUL
 from core.base.home import Home
 from core.models.messages import User
-from core.platforms.audience import Audience
+from core.platforms.audience import TEAM, Audience
 from core.platforms.types import OPERATOR, Role
 from core.runs.queue import RunQueue
 from core.runs.run import RunSpec, SourceKind
 from core.sessions import sessions
+from core.terminals.stored_files import shared_folder
 from core.terminals.workspaces import with_secret_suffix
 from tests.world.model import call, say
 from tests.world.rig import until
@@ -38,6 +39,14 @@ async def test_each_request_begins_with_the_last_whatever_the_agent_saves(world)
     assert "save it with memory" in later.text and "save it with skill_manage" in later.text
     system = await fresh_prompt(ana)
     assert "Likes rye." in system and "- bake: Does a thing." in system and "Use grams." in system
+
+
+async def test_the_prompt_counts_the_shared_files_that_it_does_not_name(world):
+    ana = world.admin()
+    await ana.asks("hi")
+    for number in range(32):
+        put(shared_folder(world.services.profile, TEAM) / f"{number:02}.txt", "text")
+    assert "28.txt, 29.txt, and 2 more" in await fresh_prompt(ana)
 
 
 async def test_the_soul_opens_the_prompt_and_a_personality_follows_it(world):
