@@ -40,7 +40,7 @@ class Services(ABC):
 
     command_packages: tuple[str, ...]  # where the built-in commands are defined
     command_index: Path  # see `core.commands.index`
-    tool_package: str  # where the built-in tools are defined
+    tool_index: Path  # see `core.tools.index`
 
     def __init__(self, home: Home, environ: Mapping[str, str], secrets: Secrets, profiles: Profiles) -> None:
         self.home = home

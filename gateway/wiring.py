@@ -9,7 +9,7 @@ from core.base.home import Home
 from core.base.secrets import Secrets
 from core.platforms.types import WEB
 from core.services import Services
-from gateway.config.packages import COMMAND_INDEX, COMMAND_PACKAGES, TOOL_PACKAGE
+from gateway.config.packages import COMMAND_INDEX, COMMAND_PACKAGES, TOOL_INDEX
 from gateway.config.profiles import ProfileFiles
 from gateway.run_sources import load_source_class
 
@@ -25,7 +25,7 @@ class Wiring(Services):
 
     command_packages = COMMAND_PACKAGES
     command_index = COMMAND_INDEX
-    tool_package = TOOL_PACKAGE
+    tool_index = TOOL_INDEX
 
     def __init__(self, home: Home, environ: Mapping[str, str], *, secrets: Secrets | None = None) -> None:
         secrets = secrets or Secrets()

@@ -79,10 +79,10 @@ async def _next_batch(tools: TurnTools, calls: list[ToolContext], started: set[s
 
 async def _only_reads(tools: TurnTools, ctx: ToolContext) -> bool:
     """Whether the call is read-only and needs no approval, which would suspend the run."""
-    tool = tools.get_nowait(ctx.call.name)
-    if tool is None or tool.effect is not Effect.READ_ONLY:
-        return False
     try:
+        tool = await tools.get_known(ctx.call.name)
+        if tool is None or tool.effect is not Effect.READ_ONLY:
+            return False
         return tool.risk is None or await tool.risk_of(ctx, tool.parse(ctx.call.arguments)) is None
     except Exception:  # running the call alone reports the failure
         return False
@@ -146,7 +146,7 @@ def _parse_arguments(tools: TurnTools, tool: Tool, call: ToolCall) -> dict[str, 
         return tool.parse(call.arguments)
     except UserError as error:
         if tool.name in (*tools.deferred, *tools.shortened):  # the model may not have seen the schema, so include it
-            raise UserError("{fault}\n{schema}", fault=error.text, schema=format_schema(tool)) from None
+            raise UserError("{fault}\n{schema}", fault=error.text, schema=format_schema(tool.spec)) from None
         raise
 
 

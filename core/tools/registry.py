@@ -1,13 +1,13 @@
-"""Loads the built-in and plugin tools, and selects those that an execution may use."""
+"""Lists the built-in and plugin tools, and selects those that an execution may use."""
 
 from __future__ import annotations
 
-import asyncio
 from typing import TYPE_CHECKING
 
-from core.base.discovery import find_instances, list_modules
+from core.base.discovery import find_instances
 from core.services import Services
 from core.tools import selection
+from core.tools.index import read_index
 from core.tools.mcp.servers import McpConnections
 from core.tools.mcp.sign_in_tool import mcp_sign_in
 from core.tools.tool import Effect, Tool, ToolContext, tool
@@ -18,12 +18,11 @@ if TYPE_CHECKING:
 
 
 class ToolRegistry:
-    """Holds the built-in tools, which are loaded on first use, and the MCP connections."""
+    """Holds the listings of the built-in tools, and the MCP connections."""
 
     def __init__(self, services: Services) -> None:
         self.mcp = services.get(McpConnections)
-        self.tools: dict[str, Tool] = {}
-        self._unloaded_modules = list_modules(services.tool_package)
+        self.tools = read_index(services.tool_index)
 
     def toolsets(self, execution: Execution) -> frozenset[str]:
         """Return the execution's toolsets. A subagent or job that is limited to these gains no extra access."""
@@ -31,13 +30,9 @@ class ToolRegistry:
 
     async def tools_for(self, execution: Execution) -> TurnTools:
         """Return the tools that the execution's platform, caller and run allow."""
-        while self._unloaded_modules:  # one at a time, because importing them all would block the event loop
-            self.tools |= _load_built_in_tools(self._unloaded_modules[0])
-            del self._unloaded_modules[0]
-            await asyncio.sleep(0)
         toolsets, granted, spec = self.toolsets(execution), selection.toolsets_for_role(execution), execution.spec
         plugin_tools = {
-            candidate.name: candidate
+            candidate.name: candidate.listing
             for module in execution.profile.plugins.tools
             for candidate in find_instances(module, Tool)
         }
@@ -55,20 +50,12 @@ class ToolRegistry:
             await self.mcp.get_for(execution.profile, name, execution.caller.id, execution.audience) for name in names
         ]
         if any(server.settings.uses_oauth for server in servers):
-            tools[mcp_sign_in.name] = mcp_sign_in
+            tools[mcp_sign_in.name] = mcp_sign_in.listing
         # The toolsets that a run was given for its work, such as a worker's board, are sent whole.
         optional = [candidate for candidate in tools.values() if candidate.toolset not in spec.extra_toolsets]
         deferred = [candidate.name for candidate in optional if candidate.is_deferred_in(execution)]
         shortened = [each.name for each in optional if each.rare_options and each.name not in deferred]
         return TurnTools(tools, deferred, shortened, servers, spec.withheld, find_tools)
-
-
-def _load_built_in_tools(module: str) -> dict[str, Tool]:
-    tools = {loaded.name: loaded for loaded in find_instances(module, Tool)}
-    for loaded in tools.values():
-        if loaded.toolset not in selection.BUILT_IN:
-            raise ValueError(f"{loaded.name} would never be offered: add its toolset {loaded.toolset} to BUILT_IN")
-    return tools
 
 
 @tool(toolset="", effect=Effect.READ_ONLY)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 CLI = "cli"
 MCP_PREFIX = "mcp-"  # keeps a server called `memory` distinct from the built-in toolset
 SHELL_TOOLSETS = frozenset({"terminal", "code_execution"})
-# Listed so that settings can be checked without importing every tool. `ToolRegistry` rejects any other toolset.
+# Listed so that settings can be checked without importing every tool. The index of tools takes no other toolset.
 BUILT_IN = SHELL_TOOLSETS | {
     "file",
     "web",

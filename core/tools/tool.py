@@ -13,15 +13,16 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel, ConfigDict, create_model
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
+from core.base.discovery import find_instances, import_in_thread
 from core.base.loose_json import parse_json_object
 from core.base.validation import parse_arguments
 from core.guard.rights import NO_RIGHTS, Rights
-from core.guard.risks import Risk
 from core.models.messages import Image, ToolCall
 from core.models.model import ToolSpec
 from core.tools.arguments import decode_strings
 
 if TYPE_CHECKING:
+    from core.guard.risks import Risk
     from core.runs.execution import Execution
 
 
@@ -54,7 +55,8 @@ class Output:
 
 
 ToolFunction = Callable[..., Awaitable[str | Output]]
-RiskFunction = Callable[..., Awaitable[Risk | None]]
+RiskFunction = Callable[..., Awaitable["Risk | None"]]
+Condition = Callable[["Execution"], bool]
 
 
 @dataclass(frozen=True)
@@ -66,8 +68,8 @@ class Tool:
     effect: Effect
     risk: RiskFunction | None = None  # takes the context, then those of the tool's arguments that it names
     # This and `deferred` must return the same value throughout a session, or the prompt cache misses.
-    available_if: Callable[[Execution], bool] | None = None
-    deferred: bool | Callable[[Execution], bool] = False  # its schema is sent only when the model asks for it
+    available_if: Condition | None = None
+    deferred: bool | Condition = False  # its schema is sent only when the model asks for it
     restricted: bool = False  # members get it only if `roles.member` grants its toolset
     also_in: tuple[str, ...] = ()  # other toolsets that include it
     limits_own_output: bool = False  # the `tool_output` limits do not apply to it
@@ -83,15 +85,19 @@ class Tool:
         return ToolSpec(self.name, " ".join((self.function.__doc__ or "").split()), schema)
 
     @cached_property
-    def short_spec(self) -> ToolSpec:
-        """The definition without its rare options."""
-        summary = " ".join((self.function.__doc__ or "").partition("\n\n")[0].split())
-        schema = self.spec.parameters
-        common = {name: each for name, each in schema["properties"].items() if name not in self.rare_options}
-        return ToolSpec(self.name, f"{summary} find_tools has more options.", {**schema, "properties": common})
-
-    def is_deferred_in(self, execution: Execution) -> bool:
-        return self.deferred(execution) if callable(self.deferred) else self.deferred
+    def listing(self) -> ToolListing:
+        return ToolListing(
+            source=self,
+            spec=self.spec,
+            summary=" ".join((self.function.__doc__ or "").partition("\n\n")[0].split()),
+            toolset=self.toolset,
+            effect=self.effect,
+            available_if=self.available_if,
+            deferred=self.deferred,
+            restricted=self.restricted,
+            also_in=self.also_in,
+            rare_options=self.rare_options,
+        )
 
     def parse(self, arguments: str) -> dict[str, Any]:
         """Validate a call's JSON arguments, and return them as keyword arguments."""
@@ -116,13 +122,50 @@ class Tool:
         return create_model(self.name, __config__=ConfigDict(extra="forbid"), **fields)
 
 
+@dataclass(eq=False)
+class ToolListing:
+    """What it takes to offer a `Tool` to a model. A built-in tool's comes from an index, without its module."""
+
+    source: Tool | str  # the tool, or until it is loaded, the name of its module
+    spec: ToolSpec
+    summary: str  # the docstring's first paragraph
+    toolset: str
+    effect: Effect
+    available_if: Condition | None
+    deferred: bool | Condition
+    restricted: bool
+    also_in: tuple[str, ...]
+    rare_options: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    @cached_property
+    def short_spec(self) -> ToolSpec:
+        """The definition without its rare options."""
+        schema = self.spec.parameters
+        common = {name: each for name, each in schema["properties"].items() if name not in self.rare_options}
+        return ToolSpec(self.name, f"{self.summary} find_tools has more options.", {**schema, "properties": common})
+
+    def is_deferred_in(self, execution: Execution) -> bool:
+        return self.deferred(execution) if callable(self.deferred) else self.deferred
+
+    async def load(self) -> Tool:
+        if isinstance(module := self.source, Tool):
+            return module
+        await import_in_thread(module)
+        self.source = next(found for found in find_instances(module, Tool) if found.name == self.name)
+        return self.source
+
+
 def tool(
     *,
     toolset: str,
     effect: Effect,
     risk: RiskFunction | None = None,
-    available_if: Callable[[Execution], bool] | None = None,
-    deferred: bool | Callable[[Execution], bool] = False,
+    available_if: Condition | None = None,
+    deferred: bool | Condition = False,
     restricted: bool = False,
     also_in: tuple[str, ...] = (),
     limits_own_output: bool = False,
@@ -130,7 +173,7 @@ def tool(
 ) -> Callable[[ToolFunction], Tool]:
     """Make a function into a `Tool`, whose fields these options set.
 
-    Tools are discovered in the modules of `core.builtin.tools` and of plugins.
+    Tools are discovered in the modules of plugins, and those of `core.builtin.tools` are indexed.
     """
     return lambda function: Tool(
         function, toolset, effect, risk, available_if, deferred, restricted, also_in, limits_own_output, rare_options

@@ -16,7 +16,7 @@ from core.base.loose_json import parse_json_object
 from core.models.messages import ToolCall
 from core.models.model import ToolSpec
 from core.tools.mcp.servers import McpConnection
-from core.tools.tool import Tool
+from core.tools.tool import Tool, ToolListing
 
 MAX_SCHEMAS = 5
 MAX_NAMES = 300
@@ -36,7 +36,7 @@ USE_TOOL = ToolSpec(
 class TurnTools:
     """The tools selected for an execution, with lookup and search."""
 
-    builtin: Mapping[str, Tool]  # built-in and plugin tools, by name
+    builtin: Mapping[str, ToolListing]  # built-in and plugin tools, by name
     deferred: Sequence[str]
     shortened: Sequence[str]  # sent without their rare options
     servers: Sequence[McpConnection]
@@ -54,23 +54,25 @@ class TurnTools:
             specs += [replace(self.find_tools.spec, description=description), USE_TOOL]
         return specs
 
-    def get_nowait(self, name: str) -> Tool | None:
+    async def get_known(self, name: str) -> Tool | None:
         """Return the named tool if it is known now, without waiting for an MCP server."""
         if name == self.find_tools.name:
             return self.find_tools
+        if name in self.builtin:
+            return await self.builtin[name].load()
         mcp_tools = (
             server.tools[name] for server in self.servers if name in server.tools and name not in self.withheld
         )
-        return self.builtin.get(name) or next(mcp_tools, None)
+        return next(mcp_tools, None)
 
     async def get(self, name: str) -> Tool:
         """Return the named tool, connecting to its MCP server if necessary. Raises `UserError` if there is none."""
         if name == USE_TOOL.name:
             raise UserError("use_tool takes a tool's name, and its arguments as an object.")
         for server in self.servers:
-            if name.startswith(server.prefix) and not self.get_nowait(name):
+            if name.startswith(server.prefix) and not await self.get_known(name):
                 await server.ensure_connected()
-        if found := self.get_nowait(name):
+        if found := await self.get_known(name):
             return found
         raise UserError("There is no tool named {name}.", name=name)
 
@@ -91,8 +93,9 @@ class TurnTools:
                 notes.append(f"MCP server {server.name}: {server.sign_in_hint}")
             elif not server.tools:
                 notes.append(f"MCP server {server.name}: {server.status}.")
-        tools = [self.builtin[name] for name in (*self.deferred, *self.shortened)]
-        tools += [tool for server in self.servers for name, tool in server.tools.items() if name not in self.withheld]
+        tools = [self.builtin[name].spec for name in (*self.deferred, *self.shortened)]
+        for server in self.servers:
+            tools += [tool.spec for name, tool in server.tools.items() if name not in self.withheld]
         words = set(re.findall(r"[\w-]+", query))
         scores = {tool.name: _score(tool, words) for tool in tools}
         found = sorted((tool for tool in tools if scores[tool.name]), key=lambda tool: -scores[tool.name])
@@ -104,8 +107,8 @@ class TurnTools:
         return "\n".join([*map(format_schema, found[:count]), *notes]) or "No match."
 
 
-def format_schema(tool: Tool) -> str:
-    return json.dumps(asdict(tool.spec), ensure_ascii=False, separators=(",", ":"))
+def format_schema(spec: ToolSpec) -> str:
+    return json.dumps(asdict(spec), ensure_ascii=False, separators=(",", ":"))
 
 
 def unwrap_call(call: ToolCall) -> ToolCall:
@@ -125,7 +128,7 @@ def _list_by_family(names: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(listed))
 
 
-def _score(tool: Tool, words: set[str]) -> int:
+def _score(tool: ToolSpec, words: set[str]) -> int:
     """Score a tool: each word earns 100 for being its name, 3 for being in its name and 1 for its description."""
-    name, description = tool.name.lower(), tool.spec.description.lower()
+    name, description = tool.name.lower(), tool.description.lower()
     return sum(100 * (word == name) + 3 * (word in name) + (word in description) for word in words)

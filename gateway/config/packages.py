@@ -4,4 +4,5 @@ from pathlib import Path
 
 COMMAND_INDEX = Path(__file__).parents[1] / "commands" / "index.jsonl"
 COMMAND_PACKAGES = ("core.builtin.commands", "gateway.commands")
+TOOL_INDEX = Path(__file__).parents[2] / "core" / "builtin" / "tools" / "index.jsonl"
 TOOL_PACKAGE = "core.builtin.tools"

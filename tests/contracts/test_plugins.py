@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from core.tools import selection
+from gateway.reference import tool_index
 from talaria import api
 from tests.world.gateways import PROJECT
 from tests.world.sample import SOURCE, TOKEN
@@ -158,11 +159,10 @@ async def test_kanban_list_loads_no_plugin_and_no_heavy_package(sample_world, sa
     assert not imported & {"aiohttp", "importlib.metadata", "pydantic", "talaria.api"}
 
 
-@pytest.mark.tracebacks
-async def test_a_built_in_tool_in_an_unlisted_toolset_is_an_error(world, monkeypatch, caplog):
+def test_a_built_in_tool_in_an_unlisted_toolset_is_an_error(monkeypatch):
     monkeypatch.setattr(selection, "BUILT_IN", selection.BUILT_IN - {"todo"})
-    await world.admin().asks("hi")
-    assert "todo would never be offered" in caplog.text
+    with pytest.raises(ValueError, match="todo would never be offered"):
+        tool_index.render_index()
 
 
 def test_the_manual_names_everything_in_the_api():

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from core.base.discovery import find_instances
 from core.base.errors import UserError
 from core.base.text import plain_text
 from core.commands.command import Surface
@@ -14,7 +15,9 @@ from core.commands.index import read_index
 from core.commands.registry import CommandRegistry
 from core.runs.run import SourceKind
 from core.runs.source import Source
-from gateway.config.packages import COMMAND_INDEX, COMMAND_PACKAGES
+from core.tools.index import read_index as read_tool_index
+from core.tools.tool import Tool
+from gateway.config.packages import COMMAND_INDEX, COMMAND_PACKAGES, TOOL_INDEX, TOOL_PACKAGE
 from gateway.run_sources import load_source_class
 from tests.unit.test_lazy_imports import HEAVY
 from tests.world.gateways import PROJECT
@@ -30,6 +33,7 @@ NOT_FOR_A_CHAT = (
     *("core.network.policy", "core.network.requests", "core.search.words", "core.terminals.checkpoints"),
     *("core.terminals.remote", "gateway.backup", "gateway.console", "gateway.hermes", "gateway.setup", "gateway.web"),
     *("adapters.matrix.adapter", "adapters.web.adapter", "core.acp", "core.repos.forges"),
+    *("core.builtin.tools.file", "core.builtin.tools.kanban", "core.builtin.tools.terminal", "core.tools.terminal"),
     *("h11", "python_socks", "aiohttp.web"),
 )
 NOT_FOR_A_LISTING = ("core.chat.inbox", "core.models.factory", "core.terminals.terminals", "core.tools.tool")
@@ -81,6 +85,14 @@ async def test_a_terminal_command_loads_only_what_it_needs(world, line, packages
 @pytest.mark.parametrize("kind", SourceKind)
 def test_every_kind_of_run_has_a_source(kind):
     assert issubclass(load_source_class(kind), Source)
+
+
+async def test_each_indexed_tool_is_listed_as_it_is_defined():
+    listings = read_tool_index(TOOL_INDEX)
+    assert listings.keys() == {tool.name for tool in find_instances(TOOL_PACKAGE, Tool)}
+    for listing in listings.values():
+        tool = await listing.load()
+        assert vars(listing) == vars(tool.listing)
 
 
 @pytest.mark.parametrize("surface", [Surface.CHAT, Surface.CLI])

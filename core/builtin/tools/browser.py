@@ -10,12 +10,12 @@ from typing import Literal
 from core.approvals.web import fetch_risk, input_risk
 from core.base.errors import UserError
 from core.base.text import Phrase, shorten
+from core.builtin.tools import conditions
 from core.guard.risks import Crossing
 from core.models.model import ModelError
 from core.sessions import received_files
 from core.terminals import stored_files
 from core.tools.browser.browsers import Answer, Browsers
-from core.tools.browser.chromium import Chromium
 from core.tools.images import ask_vision_model
 from core.tools.terminal import open_terminal
 from core.tools.tool import Effect, RiskFunction, Tool, ToolContext, ToolFunction, tool
@@ -33,7 +33,7 @@ def _browser_tool(effect: Effect, risk: RiskFunction | None = None) -> Callable[
         effect=effect,
         risk=risk,
         deferred=True,
-        available_if=lambda execution: bool(execution.services.get(Chromium).find(execution.profile)),
+        available_if=conditions.has_browser,
     )
 
 

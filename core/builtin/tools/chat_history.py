@@ -7,6 +7,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta, tzinfo
 
 from core.base.errors import UserError
+from core.builtin.tools import conditions
 from core.chat import posted_files
 from core.history import kept, quoting
 from core.history.rooms import Rooms
@@ -33,7 +34,7 @@ _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 @tool(
     toolset="session_search",
     effect=Effect.REPEATABLE,
-    deferred=lambda execution: execution.audience.kind is not AudienceKind.ROOM,
+    deferred=conditions.is_outside_rooms,
     rare_options=("thread", "room", "limit"),
 )
 async def chat_history(

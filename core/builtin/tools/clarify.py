@@ -2,6 +2,7 @@
 
 from core.base.errors import UserError
 from core.base.text import Markdown, Phrase, italic, lines, truncate
+from core.builtin.tools import conditions
 from core.platforms.types import Button, Post
 from core.runs import questions
 from core.runs.questions import QuestionBody, Questions, QuestionState
@@ -13,7 +14,7 @@ MAX_CHARACTERS = 16_000  # with its choices; a post with buttons is shown whole,
 MAX_LABEL_LENGTH = 40
 
 
-@tool(toolset="clarify", effect=Effect.REPEATABLE, available_if=lambda execution: execution.spec.attended)
+@tool(toolset="clarify", effect=Effect.REPEATABLE, available_if=conditions.is_attended)
 async def clarify(ctx: ToolContext, question: str, choices: list[str] | None = None) -> str:
     """Ask the user and wait for the answer."""
     execution = ctx.execution

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from core.base.errors import UserError
 from core.base.text import join_text
+from core.builtin.tools import conditions
 from core.cron import permissions, targets
 from core.cron.jobs import Job, StoredJob, audience_of
 from core.delivery.readers import audience_at
@@ -15,7 +16,6 @@ from core.guard.risks import Crossing
 from core.history.rooms import Rooms
 from core.platforms.adapter import HistoryWindow, PlatformError
 from core.platforms.audience import Audience, describe
-from core.runs.run import SourceKind
 from core.storage.sqlite import Tx
 from core.tools.registry import ToolRegistry
 from core.tools.tool import Effect, ToolContext, tool
@@ -91,7 +91,7 @@ async def _find_people(ctx: ToolContext, names: list[str]) -> tuple[tuple[str, s
 @tool(
     toolset="cronjob",
     effect=Effect.UNREPEATABLE,
-    available_if=lambda execution: execution.spec.source is not SourceKind.CARD,
+    available_if=conditions.is_not_card,
     risk=_crossing,
     rare_options=("name", "repeat", "skills", "deliver"),
 )

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, WithJsonSchema
 from pydantic.json_schema import SkipJsonSchema
 
 from core.base.errors import UserError
+from core.builtin.tools import conditions
 from core.delegation import batches, results
 from core.delegation.batches import Batch
 from core.delegation.subagents import SubagentSource
@@ -32,7 +33,7 @@ TaskList = Annotated[
 @tool(
     toolset="delegation",
     effect=Effect.REPEATABLE,
-    available_if=lambda execution: execution.profile.settings.delegation.max_spawn_depth > 0,
+    available_if=conditions.can_delegate,
     limits_own_output=True,
     rare_options=("toolsets", "role"),
 )

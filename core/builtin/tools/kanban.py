@@ -13,6 +13,7 @@ from urllib.parse import unquote, urlsplit
 
 from core.approvals.web import fetch_risk
 from core.base.errors import UserError
+from core.builtin.tools import conditions
 from core.guard.risks import FileWrite, Risk, Shell
 from core.kanban import agent_access, owners
 from core.kanban.agent_access import AgentBoard, is_worker
@@ -32,10 +33,6 @@ from core.tools.tool import Effect, Output, Tool, ToolContext, ToolFunction, too
 
 MAX_LISTED_CARDS = 200
 MAX_ARTIFACTS = 20  # limited because they are all held in memory at once
-
-
-def _is_not_worker(execution: Execution) -> bool:
-    return not is_worker(execution)
 
 
 def _ok(**fields: object) -> str:
@@ -238,7 +235,7 @@ async def kanban_block(
     )
 
 
-@_board_tool(effect=Effect.REPEATABLE, available_if=is_worker)
+@_board_tool(effect=Effect.REPEATABLE, available_if=conditions.is_card)
 async def kanban_heartbeat(
     ctx: ToolContext, note: str | None = None, task_id: str | None = None, board: str | None = None
 ) -> str:
@@ -316,7 +313,7 @@ async def kanban_attachments(ctx: ToolContext, task_id: str | None = None, board
     )
 
 
-@_board_tool(effect=Effect.READ_ONLY, available_if=_is_not_worker, deferred=True)
+@_board_tool(effect=Effect.READ_ONLY, available_if=conditions.is_not_card, deferred=True)
 async def kanban_list(
     ctx: ToolContext,
     assignee: str | None = None,
@@ -345,14 +342,14 @@ async def kanban_list(
     )
 
 
-@_board_tool(effect=Effect.REPEATABLE, available_if=_is_not_worker, deferred=True)
+@_board_tool(effect=Effect.REPEATABLE, available_if=conditions.is_not_card, deferred=True)
 async def kanban_unblock(ctx: ToolContext, task_id: str, board: str | None = None) -> str:
     """Let a blocked task go on."""
     card = await (await AgentBoard.open(ctx.execution, board)).run(rules.unblock, task_id)
     return _ok(task_id=card.id, status=card.status)
 
 
-@_board_tool(effect=Effect.UNREPEATABLE, available_if=_is_not_worker, deferred=True)
+@_board_tool(effect=Effect.UNREPEATABLE, available_if=conditions.is_not_card, deferred=True)
 async def kanban_reopen(ctx: ToolContext, task_id: str, instruction: str, board: str | None = None) -> str:
     """Have a finished task's worker do more, in the same workspace."""
     access = await AgentBoard.open(ctx.execution, board)

@@ -5,6 +5,7 @@ import asyncio
 from core.agent import held_memories
 from core.agent import memory as memories
 from core.agent.memory import MemoryAction, MemoryChange, MemoryTarget
+from core.builtin.tools import conditions
 from core.guard.risks import Crossing
 from core.platforms.audience import TEAM, describe
 from core.tools.tool import Effect, ToolContext, tool
@@ -38,7 +39,7 @@ async def _risk(
     toolset="memory",
     effect=Effect.REPEATABLE,
     risk=_risk,
-    available_if=lambda execution: bool(memories.enabled_targets(execution.profile)),
+    available_if=conditions.has_memory,
 )
 async def memory(
     ctx: ToolContext,

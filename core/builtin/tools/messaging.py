@@ -8,16 +8,15 @@ from pathlib import Path
 from core.base.errors import UserError
 from core.base.secrets import Secrets
 from core.base.text import Markdown, code
+from core.builtin.tools import conditions
 from core.delivery import readers, undelivered
 from core.delivery.outbox import Outbox
 from core.delivery.sender import Sender
 from core.guard.risks import Access, Crossing
 from core.history.quoting import name_label
-from core.platforms.adapter import AddsReactions, Emoji, PlatformError
+from core.platforms.adapter import Emoji, PlatformError
 from core.platforms.audience import Audience
 from core.platforms.types import Address, Post
-from core.runs.execution import Execution
-from core.runs.run import SourceKind
 from core.runs.silence import SILENT
 from core.sessions import known_rooms
 from core.sessions.admins import home_channel, private_chat
@@ -41,7 +40,7 @@ async def _send_file_risk(ctx: ToolContext, path: str, caption: str) -> Access |
     effect=Effect.UNREPEATABLE,
     risk=_send_file_risk,
     also_in=("file", "terminal", "code_execution", "browser"),
-    available_if=lambda execution: execution.spec.origin is not None,
+    available_if=conditions.has_chat,
 )
 async def send_file(ctx: ToolContext, path: str, caption: str = "") -> str:
     """Send a file or image to this chat."""
@@ -60,7 +59,7 @@ async def _send_message_risk(ctx: ToolContext, target: str, message: str, path: 
     toolset="messaging",
     effect=Effect.UNREPEATABLE,
     risk=_send_message_risk,
-    deferred=lambda execution: not execution.audience.is_person,
+    deferred=conditions.is_not_private,
     restricted=True,
     rare_options=("path",),
 )
@@ -91,13 +90,7 @@ async def list_chats(ctx: ToolContext) -> str:
     return "\n".join([*found, "A room is listed if the user is in it and you are in use there."])
 
 
-def _can_react(execution: Execution) -> bool:
-    origin = execution.spec.origin
-    adapter = execution.services.adapters.get(origin.platform) if origin else None
-    return execution.spec.source is SourceKind.CHAT and adapter is not None and isinstance(adapter, AddsReactions)
-
-
-@tool(toolset="messaging", effect=Effect.REPEATABLE, available_if=_can_react, deferred=True)
+@tool(toolset="messaging", effect=Effect.REPEATABLE, available_if=conditions.can_react, deferred=True)
 async def react(ctx: ToolContext, emoji: Emoji) -> Output:
     """React to the user's message instead of answering it. This ends your turn."""
     to = ctx.execution.spec.origin
