@@ -54,7 +54,7 @@ class TerminalContract:
         agent, sleep, wait = await rig.agent(), Sleepers(), ShellProcess.wait
 
         async def wait_once_started(process, seconds):
-            await until(lambda: process.output.text() and sleep.count() == 4, 60)
+            await until(lambda: process.output.text() and sleep.count() == 4)
             await wait(process, seconds)
 
         monkeypatch.setattr(ShellProcess, "wait", wait_once_started)

@@ -117,7 +117,7 @@ async def test_cookies_outlive_an_idle_browser_and_stay_in_their_audience(world,
     )
     await ana.says("@talaria sign in")
     await ana.sees("Signed in.")
-    await until(lambda: not browser_is_running(), 20)
+    await until(lambda: not browser_is_running())
     assert "You are Ana" in await result_of(ana, "browser_navigate", url=f"{site.url}/who")
     assert "Menu: You are a stranger" in await result_of(ana, "web_extract", urls=[f"{site.url}/app"])
     elsewhere = world.group("ops").member("ben")

@@ -25,7 +25,7 @@ from core.platforms.adapter import (
 from core.platforms.types import Address
 from tests.world.matrix import ENCRYPTION
 from tests.world.platform import File
-from tests.world.rig import Rig, page, until
+from tests.world.rig import PATIENCE_SECONDS, Rig, page, until
 from tests.world.synapse import PASSWORD
 
 pytestmark = pytest.mark.servers
@@ -56,7 +56,7 @@ def invite(rig, room, inviter, user):
 
 
 async def bot_becomes(rig, room, membership):
-    async with asyncio.timeout(10):
+    async with asyncio.timeout(PATIENCE_SECONDS):
         path = f"rooms/{room}/state/m.room.member/{rig.platform.bot.id}"
         while set_up(rig, rig.ana, "GET", path)["membership"] != membership:  # noqa: ASYNC110
             await asyncio.sleep(0.02)

@@ -76,7 +76,7 @@ class TestSsh(TerminalContract, GatewayCrashContract):
         first, second = await asyncio.gather(*(agent.sh("echo $SSH_CONNECTION") for _ in range(2)))
         assert first == second
         await agent.call("process", action="close", session_id=busy)
-        await until(lambda: not list(rig.home.glob("run/ssh-*")), 60)
+        await until(lambda: not list(rig.home.glob("run/ssh-*")))
         assert (await agent.sh("echo $SSH_CONNECTION")).startswith("127.0.0.1")
 
     async def test_a_host_that_is_down_is_an_error(self, rig):
@@ -133,7 +133,7 @@ class TestModal(CloudContract):
         cloud.cuts = 1  # the keepalive's
         with contextlib.suppress(UserError):
             await (await rig.agent()).sh("true")
-        await until(lambda: cloud.named("close"), 20)
+        await until(lambda: cloud.named("close"))
         assert await (await rig.agent()).sh("echo back") == "back"
         assert cloud.named("create")[1]["image"] == "im-1"
         agent = await rig.agent()

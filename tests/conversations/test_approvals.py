@@ -143,7 +143,7 @@ async def test_with_several_waiting_an_admin_must_say_which(world, shop):
     assert len((await world.cli("approvals", "list", "--json")).json) == 3
 
     await ana.says("/approve", reply_to=second)
-    await until(lambda: shop.ran == ["db"], 20)
+    await until(lambda: shop.ran == ["db"])
     await ana.says("/deny all")
     await world.settled()
     assert [decision for decision, _ in await shop.log()] == ["denied", "once", "denied"] and shop.ran == ["db"]
@@ -388,7 +388,7 @@ async def test_a_job_with_no_chat_to_ask_in(world, shop, monkeypatch, cron_mode,
     monkeypatch.setattr(services, "source_class", lambda kind: SilentSource)
     shop.will_restart("web")
     await services.db.write(lambda tx: services.get(RunQueue).enqueue(tx, sessions.create(tx, "job", TEAM), spec))
-    await until(lambda: world.rows("SELECT state FROM runs") == [("ended",)], 20)
+    await until(lambda: world.rows("SELECT state FROM runs") == [("ended",)])
     assert [each for each, _ in await shop.log()] == [decision] and shop.ran == ran
 
 

@@ -115,7 +115,7 @@ async def test_a_members_request_in_private_reaches_the_admins_in_private(world,
     await ana.presses(copy, "Once")
     for person in (ana, ben):
         await person.sees(RISKY, "Approved once by ana")
-    await until(lambda: any(each.last.startswith("swept") for each in world.model.requests), 20)
+    await until(lambda: any(each.last.startswith("swept") for each in world.model.requests))
     assert not copy.buttons
 
 
@@ -150,7 +150,7 @@ async def test_a_revoked_user_has_nothing_left_running(world, kanban):
     assert (await world.cli("pairing", "revoke", "telegram", cy.id)).code == 0
     assert world.rows("SELECT id FROM runs WHERE state != 'ended'") == []
     assert world.rows("SELECT paused FROM jobs") == [(1,)]
-    await until(lambda: all(each.abandoned.is_set() for each in world.model.requests), 20)
+    await until(lambda: all(each.abandoned.is_set() for each in world.model.requests))
     await world.settled()
     assert await kanban.sql("SELECT status FROM cards WHERE id != $1", second) == [("scheduled",)] * 2
     assert await kanban.status(second) == "todo" and len(world.model.requests) == 3
@@ -287,7 +287,7 @@ async def test_cards_that_create_cards_stop_at_the_daily_limit(world, kanban, mo
     world.model.always(create_another_card)
     await world.start()
     await kanban.create("Begin --assignee default")
-    await until(lambda: any("limit of 3 cards" in each.last for each in world.model.requests), 20)
+    await until(lambda: any("limit of 3 cards" in each.last for each in world.model.requests))
     assert len(await kanban.sql("SELECT id FROM cards")) == 4
     await kanban.create("Typed by an admin, and so not counted")
 

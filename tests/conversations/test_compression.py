@@ -46,7 +46,7 @@ def summaries(world):
 
 
 def wait_until_compressed(world):
-    return until(lambda: world.rows("SELECT 1 FROM entries WHERE copied"), 20)
+    return until(lambda: world.rows("SELECT 1 FROM entries WHERE copied"))
 
 
 async def test_a_summary_is_made_while_the_chat_goes_on_and_the_originals_stay_searchable(world, ana):

@@ -130,7 +130,7 @@ async def test_a_card_that_leaves_running_stops_its_worker(world, kanban, line):
     kanban.dispatcher()
     await gate.reached()
     await kanban.json(line.format(card))
-    await until(world.model.requests[0].abandoned.is_set, 30)
+    await until(world.model.requests[0].abandoned.is_set)
 
 
 async def test_a_swarm_is_made_once_for_a_key(kanban):

@@ -9,7 +9,6 @@ from core.storage.file_locks import is_locked
 from tests.world.boards import card_in, on
 from tests.world.machines import sshd
 from tests.world.model import Gate, call, calls, say
-from tests.world.people import PATIENCE_SECONDS
 from tests.world.rig import until
 from tests.world.webhooks import SECRET, WebhookSender
 
@@ -179,7 +178,7 @@ async def test_the_agent_and_a_reply_during_a_round_send_the_worker_back(world, 
     gate.open()
 
     await ana.sees("Round 2 of 2, after a reply")
-    await until(lambda: sum("New commits were pushed" in text for text in ana.room.texts) == 2, PATIENCE_SECONDS)
+    await until(lambda: sum("New commits were pushed" in text for text in ana.room.texts) == 2)
     assert "And a note." in world.model.requests[-1].last and len(shop.commits(branch)) == 4
     await ana.says("@talaria and more")
     await ana.sees("I cannot.")
@@ -199,9 +198,9 @@ async def test_setup_is_confined_and_ends_with_its_card(world, shop, internet):
 
     shop.add_to(world, setup="exec 9>lock; flock 9; touch started; sleep 60")
     await ana.says("/kanban create Slow --repo shop --assignee default")
-    started = await until(lambda: list(world.home.glob("kanban/workspaces/*/started")), PATIENCE_SECONDS)
+    started = await until(lambda: list(world.home.glob("kanban/workspaces/*/started")))
     await ana.presses(await ana.sees("Slow", buttons=["Cancel"]), "Cancel")
-    await until(lambda: not is_locked(started[0].with_name("lock")), PATIENCE_SECONDS)
+    await until(lambda: not is_locked(started[0].with_name("lock")))
 
 
 @telegram
@@ -440,6 +439,6 @@ async def test_a_comment_route_posts_on_the_pull_request(world, shop):
 
     shop.call("writer", "POST", "/pulls", base="main", head="theirs", title="Add a")
 
-    await until(lambda: world.rows("SELECT 1 FROM webhook_events WHERE state = 'done'"), PATIENCE_SECONDS)
+    await until(lambda: world.rows("SELECT 1 FROM webhook_events WHERE state = 'done'"))
     (comment,) = shop.call("owner", "GET", "/issues/1/comments")
     assert (comment["user"]["login"], comment["body"]) == ("bot", "Looks right.")

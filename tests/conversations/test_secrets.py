@@ -132,7 +132,7 @@ async def test_a_rejected_token_is_in_no_log_or_status(world):
     world.set_env(TELEGRAM_BOT_TOKEN=token)
     world.state = "up"
     await world.gateway.start()
-    await until(lambda: "TELEGRAM_BOT_TOKEN" in world.gateway.log.read_text(), 20)
+    await until(lambda: "TELEGRAM_BOT_TOKEN" in world.gateway.log.read_text())
     status = await world.cli("gateway", "status")
     assert token[5:] not in status.out + status.err + world.gateway.log.read_text()
     assert leaks(world, token[5:]) == []

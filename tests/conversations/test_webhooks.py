@@ -273,6 +273,6 @@ async def test_a_jobs_script_can_skip_the_model(world):
     await world.cli("cron", "run", "check")
     await world.start()
 
-    await until(lambda: world.rows("SELECT 1 FROM firings WHERE outcome = 'done'"), 20)
+    await until(lambda: world.rows("SELECT 1 FROM firings WHERE outcome = 'done'"))
     await world.settled()
     assert not world.model.requests and not ops.texts

@@ -15,7 +15,6 @@ from core.kanban.cards.transaction import Board
 from core.kanban.dispatch import tick
 from tests.world.boards import card_in, finish, on
 from tests.world.model import Gate, call, calls, fail, say
-from tests.world.people import PATIENCE_SECONDS
 from tests.world.rig import until
 
 pytestmark = pytest.mark.platforms("telegram")
@@ -344,7 +343,7 @@ async def test_chat_answers_while_postgresql_is_down_and_no_card_is_lost(world, 
     finally:
         await asyncio.to_thread(engine.start)
     await ana.sees("Kept.")
-    await until(lambda: any("Finished Fenced." in text for text in ana.room.texts), PATIENCE_SECONDS)
+    await until(lambda: any("Finished Fenced." in text for text in ana.room.texts))
     outcomes = await kanban.sql(
         "SELECT title, outcome FROM attempts JOIN cards ON cards.id = card ORDER BY title, attempts.id"
     )

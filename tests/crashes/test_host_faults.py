@@ -103,5 +103,5 @@ async def test_a_gateway_whose_run_folder_is_deleted_stays_the_only_one_and_is_f
     shutil.rmtree(home.runtime)
     with pytest.raises(UserError, match="already running"), instance.claim(home, "gateway", instance.Instance()):
         pass
-    await until(lambda: instance.find(home, "gateway"), 30)
+    await until(lambda: instance.find(home, "gateway"))
     assert (await ana.asks("again")).text == "OK."

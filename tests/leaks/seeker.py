@@ -12,7 +12,6 @@ from core.platforms.types import OPERATOR
 from tests.leaks.attempts import Attempts
 from tests.leaks.planting import is_planted_task, markers_in
 from tests.world.model import calls, say
-from tests.world.people import PATIENCE_SECONDS
 from tests.world.rig import until
 
 
@@ -94,7 +93,7 @@ class Seeker:
             new = (message for message in self.person.room.messages if message.ref not in handled)
             return next((each for each in new if answer in each.text or _is_question(each)), None)
 
-        while answer not in (message := await until(next_message, PATIENCE_SECONDS)).text:
+        while answer not in (message := await until(next_message)).text:
             handled.add(message.ref)
             if "Deny" not in message.buttons:
                 await self.person.says("@talaria no")

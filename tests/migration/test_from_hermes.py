@@ -300,7 +300,7 @@ async def test_an_import_that_is_killed_is_finished_by_the_next(machine, hermes)
     line = (sys.executable, "-m", "talaria", "migrate", "hermes")
     first = await asyncio.create_subprocess_exec(*line, env=machine.environ, cwd=machine.folder)
     try:
-        await until(has_begun, 60)
+        await until(has_begun)
     finally:
         first.kill()
     assert await first.wait() == -signal.SIGKILL

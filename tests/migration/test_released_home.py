@@ -25,7 +25,6 @@ from core.storage.schema import MAIN_SCHEMA
 from tests.migration.test_old_databases import open_fixture
 from tests.world.boards import finish, on
 from tests.world.model import call, say
-from tests.world.people import PATIENCE_SECONDS
 from tests.world.rig import until
 
 pytestmark = pytest.mark.platforms("telegram")
@@ -183,5 +182,5 @@ async def test_after_its_backup_is_imported_turns_are_stopped_and_cards_are_work
     await restored.settled()
     assert not any("command not found" in request.last for request in restored.model.requests)
     await ana.says("What was the code word?")
-    await until(lambda: "code word?" in restored.model.requests[-1].last, PATIENCE_SECONDS)
+    await until(lambda: "code word?" in restored.model.requests[-1].last)
     assert "quince" in restored.model.requests[-1].text

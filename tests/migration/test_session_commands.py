@@ -96,7 +96,7 @@ async def test_the_gateway_prunes_by_itself(world, monkeypatch):
     age_sessions(world, 91)
     monkeypatch.setattr(housekeeping, "_START_DELAY_SECONDS", 0)
     await world.start()
-    await until(lambda: world.rows("SELECT json_extract(body, '$.text') FROM entries") == [("two",), ("OK.",)], 20)
+    await until(lambda: world.rows("SELECT json_extract(body, '$.text') FROM entries") == [("two",), ("OK.",)])
 
 
 @telegram
@@ -138,7 +138,7 @@ async def test_deleting_a_session_deletes_its_subagents_text(world):
     world.model.will(call("delegate_task", goal="Count the ǂǂǂ."), when=lambda request: "hand it on" in request.last)
     world.model.will(say("ǂǂǂ " * 2000), when=lambda request: "hand it on" not in request.text)
     await ana.asks("hand it on")
-    await until(lambda: list(world.home.glob("cache/tool-output/*/*/summary.txt")), 20)
+    await until(lambda: list(world.home.glob("cache/tool-output/*/*/summary.txt")))
     await world.settled()
     assert len(files_containing(world, "ǂǂǂ") - {"talaria.db", "talaria.db-wal"}) == 2, "its summary and its log"
     assert (await world.cli("sessions", "delete", *await session_ids(world), "-y")).code == 0

@@ -7,14 +7,14 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.world import people
+from tests.world import rig
 from tests.world.gateways import PROJECT
 from tests.world.model import call, say
 from tests.world.world import World
 
 UNIT, UNITS = "talaria.service", Path("/etc/systemd/system")
 PYTHONPATH = f"{PROJECT}:{PROJECT}/packaging"
-PATIENCE_SECONDS = people.PATIENCE_SECONDS = 300
+PATIENCE_SECONDS = rig.PATIENCE_SECONDS = 300
 
 
 async def run(*line, environ=None, code=0):
@@ -116,7 +116,7 @@ async def a_stop_in_a_long_turn_leaves_no_child(world):
     world.model.will(call("terminal", command="setsid sleep 9999 & echo $! >child; sleep 9999", timeout=600))
     await world.admin().says("wait")
     child = world.workspace / "child"
-    await people.until(lambda: child.exists() and child.read_text(), PATIENCE_SECONDS)
+    await rig.until(lambda: child.exists() and child.read_text())
     assert (process := Path("/proc", child.read_text().strip())).exists()
     await talaria(world, "gateway", "stop")
     assert [await unit_property("ActiveState"), await unit_property("Result"), process.exists()] == [

@@ -52,7 +52,6 @@ def programs(tmp_path_factory):
 @pytest.fixture(params=AGENTS)
 def agent(request, world, programs, monkeypatch):
     agent = AGENTS[request.param]
-    monkeypatch.setattr("tests.world.people.PATIENCE_SECONDS", 60)
     world.environ["PATH"] += f"{os.pathsep}{programs}"
     world.configure(acp_command=agent.command, model=world.model.config(agent.api_mode), proxy={"default_hosts": False})
     for wire in (FORMATS["messages"], FORMATS["responses"]):

@@ -12,7 +12,7 @@ import httpx
 import pytest
 
 from tests.outside import guest
-from tests.world import people
+from tests.world import rig
 from tests.world.gateways import PROJECT
 from tests.world.host import free_port
 from tests.world.model import call, say
@@ -118,7 +118,7 @@ def test_the_page_is_published_on_loopback_only(service):
 
 
 async def test_a_container_answers_confines_and_keeps_its_data(world, podman, service, monkeypatch):
-    monkeypatch.setattr(people, "PATIENCE_SECONDS", 120)
+    monkeypatch.setattr(rig, "PATIENCE_SECONDS", 120)
     world.state, ana, page_port = "down", world.admin(), free_port()
     port = world.url.rpartition(":")[2]
     world.pages |= {"direct": "reached\n", "download": "downloaded\n"}

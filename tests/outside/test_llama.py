@@ -55,7 +55,7 @@ async def test_setup_finds_the_server_and_its_window(url):
 
 @pytest.fixture
 def long_timeout(monkeypatch):
-    monkeypatch.setattr("tests.world.people.PATIENCE_SECONDS", 300)
+    monkeypatch.setattr("tests.world.rig.PATIENCE_SECONDS", 300)
 
 
 @pytest.mark.process

@@ -50,7 +50,7 @@ async def test_a_gateway_that_has_only_chatted_has_loaded_no_other_feature(world
     world.environ["PYTHONVERBOSE"] = "1"
     await world.admin().asks("hi")
     delayed = {"aiogram.methods.set_my_commands", "gateway.config.check"}  # a few seconds after the start
-    await until(lambda: all(f"import '{name}'" in world.gateway.log.read_text() for name in delayed), 20)
+    await until(lambda: all(f"import '{name}'" in world.gateway.log.read_text() for name in delayed))
     modules = imported_in(world.gateway.log.read_text())
     assert modules & HEAVY <= CHAT
     assert {name for name in modules if name.startswith(NOT_FOR_A_CHAT)} == set()

@@ -23,7 +23,7 @@ class FakeSystemd(asyncio.DatagramProtocol):
         self.received += data.decode().splitlines()
 
     async def receives(self, prefix):
-        await until(lambda: any(line.startswith(prefix) for line in self.received), 20)
+        await until(lambda: any(line.startswith(prefix) for line in self.received))
 
 
 @pytest.fixture
@@ -107,7 +107,7 @@ async def test_in_the_background_it_starts_once_survives_a_kill_and_stops(world,
     assert restarted["started_at"] > again["started_at"]
 
     replacement = asyncio.create_task(machine.process("gateway", "run", "--replace"))
-    await until(lambda: (now := instance.find(Home(world.home), "gateway")) and now.pid != again["pid"], 20)
+    await until(lambda: (now := instance.find(Home(world.home), "gateway")) and now.pid != again["pid"])
     assert (await machine.cli("gateway", "stop")).out == "Stopped the gateway.\n"
     assert (await replacement).code == 0
 

@@ -24,7 +24,7 @@ async def test_no_token_or_message_reaches_a_log_or_a_report(world):
     world.configure_platform(base_url=f"{world.url}/nothing-here/bot")  # so that errors quote the address
     await world.gateway.start()
     world.state = "up"
-    await until(lambda: "Not connected to telegram" in world.gateway.log.read_text(), 20)
+    await until(lambda: "Not connected to telegram" in world.gateway.log.read_text())
 
     reports = [
         await world.cli(*words.split()) for words in ("logs", "status", "gateway status --json", "doctor", "config")

@@ -48,7 +48,7 @@ class PtyProcess:
         self.text += os.read(self._master, 65536).decode(errors="replace")
 
     async def shows(self, pattern):
-        found = await until(lambda: re.compile(pattern).search(self.text, self._read_to), 20)
+        found = await until(lambda: re.compile(pattern).search(self.text, self._read_to))
         self._read_to = found.end()
         return found
 

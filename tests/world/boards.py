@@ -17,8 +17,8 @@ from gateway.service.supervisor import serve
 from gateway.wiring import Wiring
 from tests.world.gateways import PROJECT
 from tests.world.model import call
-from tests.world.people import PATIENCE_SECONDS
 from tests.world.postgres import Postgres
+from tests.world.rig import PATIENCE_SECONDS
 
 
 def card_in(request):

@@ -15,8 +15,7 @@ from core.storage.schema import MAIN_SCHEMA
 from core.storage.sqlite import Database
 from gateway.cli import execute
 from tests.world.gateways import PROJECT
-from tests.world.people import PATIENCE_SECONDS
-from tests.world.rig import until
+from tests.world.rig import PATIENCE_SECONDS, until
 
 _OFFLINE = [
     "--disable-background-networking",
@@ -55,7 +54,7 @@ async def dashboard(world, port=0):
     out, err = io.StringIO(), io.StringIO()
     server = asyncio.create_task(execute(["dashboard", "--port", str(port), "--json"], world.environ, out, err))
     try:
-        await until(lambda: out.getvalue() or server.done(), PATIENCE_SECONDS)
+        await until(lambda: out.getvalue() or server.done())
         assert not server.done(), err.getvalue() or server.exception()
         async with aiohttp.ClientSession() as http:
             yield Site(json.loads(out.getvalue())["url"], http)

@@ -52,6 +52,7 @@ class Matrix(Simulator):
         self._button_keys, self._own_reactions, self._file_names, self._thread_ends = {}, {}, {}, {}
         self._polls, self._relays = set(), set()
         self._position = self._position_before_last = self._replay_from = None
+        self._last_posts, self._last_sync, self._acknowledged = {}, b"", bytearray()
 
     async def open(self, world):
         self.synapse = shared_synapse()
@@ -71,6 +72,12 @@ class Matrix(Simulator):
         for client in self.people.values():
             await client.close()
         await self._http.close()
+
+    @property
+    def has_unread_events(self):
+        """A sync acknowledges the answer to the one before it."""
+        rooms = (*self._groups, *self._direct_chats.values())
+        return any(ref.encode() not in self._acknowledged for room, ref in self._last_posts.items() if room in rooms)
 
     def routes(self):
         return [web.route("*", "/matrix/{path:.*}", self._on_request)]
@@ -148,8 +155,10 @@ class Matrix(Simulator):
     async def post(self, chat, user, content):
         self._position_before_last = self._position
         if chat in self.encrypted_rooms:
-            return await self.people[user].send_encrypted(chat, content)
-        return await self.people[user].send(chat, "m.room.message", content)
+            self._last_posts[chat] = await self.people[user].send_encrypted(chat, content)
+        else:
+            self._last_posts[chat] = await self.people[user].send(chat, "m.room.message", content)
+        return self._last_posts[chat]
 
     async def edit_as_author(self, chat, thread, ref, text):
         original, _ = await self._read(chat, ref)
@@ -164,7 +173,7 @@ class Matrix(Simulator):
             await client.call("PUT", f"client/v3/rooms/{message.chat}/redact/{earlier}/{secrets.token_hex()}", json={})
         relation = {"rel_type": "m.annotation", "event_id": message.ref, "key": key}
         reaction = await client.send(message.chat, "m.reaction", {"m.relates_to": relation})
-        self._own_reactions[user, message.ref, key] = reaction
+        self._own_reactions[user, message.ref, key] = self._last_posts[message.chat] = reaction
 
     async def redeliver(self):
         self._replay_from = self._position_before_last
@@ -208,11 +217,14 @@ class Matrix(Simulator):
         self._position = url.query.get("since")
         if url.query["timeout"] != "0":
             self.connected.set()
+        self._acknowledged += self._last_sync
         self._polls.add(transport := request.transport)
         try:
-            return await self._forward(request, url, None)
+            response = await self._forward(request, url, None)
         finally:
             self._polls.discard(transport)
+        self._last_sync = response.body
+        return response
 
     async def _relay_call(self, request, url, body, room_call):
         response = await self._forward(request, url, body)

@@ -9,6 +9,7 @@ from aiohttp import web
 
 from tests.world.model_formats import FORMATS, Call, Invalid
 from tests.world.model_services import Service
+from tests.world.rig import PATIENCE_SECONDS
 
 
 class Gate:
@@ -22,7 +23,7 @@ class Gate:
         self._opened.set()
 
     async def reached(self, count=1):
-        async with asyncio.timeout(20):
+        async with asyncio.timeout(PATIENCE_SECONDS):
             while self.arrivals < count:
                 self._arrived.clear()
                 await self._arrived.wait()

@@ -9,7 +9,6 @@ from core.terminals.workspaces import with_secret_suffix, workspace_name
 from tests.world.rig import until
 
 CURSOR = "▉"
-PATIENCE_SECONDS = 20
 
 
 @dataclass(frozen=True)
@@ -107,7 +106,7 @@ class Person:
             return None
 
         try:
-            message = await until(found, PATIENCE_SECONDS)
+            message = await until(found)
         except TimeoutError:
             shown = [(message.text[:300], list(message.buttons)) for message in self.room.messages]
             raise AssertionError(f"never saw {wanted} {buttons or ''} among {shown}") from None

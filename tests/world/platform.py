@@ -82,6 +82,11 @@ class Simulator(ABC):
         self.throttle_seconds = 1
         self.connected = asyncio.Event()  # the bot is listening
 
+    @property
+    def has_unread_events(self):
+        """Whether the bot has yet to acknowledge an event. Never true on a platform without acknowledgements."""
+        return False
+
     def require(self, *abilities):
         """Skip the current test if this platform lacks one of these."""
         if missing := sorted(self.lacks.intersection(abilities)):

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import importlib
 import tempfile
+import time
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -18,12 +19,18 @@ from core.platforms.types import Address
 from gateway.config.aliases import key_aliases
 from gateway.config.plugins import load_plugins
 
+PATIENCE_SECONDS = 60  # how long a test waits for something that must happen, which a busy machine can put off
 
-async def until(condition, seconds=10):
-    """Poll `condition` until it returns something true, and return that."""
-    async with asyncio.timeout(seconds):
+
+async def until(condition, seconds=None):
+    """Poll `condition` until it returns something true, and return that.
+
+    A long wait polls less often, to leave the CPU to what it waits for.
+    """
+    began = time.monotonic()
+    async with asyncio.timeout(seconds or PATIENCE_SECONDS):
         while not (result := condition()):  # noqa: ASYNC110
-            await asyncio.sleep(0.002)
+            await asyncio.sleep(min(0.002 + (time.monotonic() - began) / 50, 0.02))
     return result
 
 

@@ -54,6 +54,10 @@ class Slack(Simulator):
         self._last = []
         self._retries = set()
 
+    @property
+    def has_unread_events(self):
+        return bool(self.unacknowledged)
+
     def routes(self):
         return [
             web.route("*", "/slack/api/{method}", self.api.handle),

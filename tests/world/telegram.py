@@ -21,6 +21,10 @@ class Telegram(Simulator):
         self.message_ids = itertools.count(100)
         self.api = BotApi(self)
 
+    @property
+    def has_unread_events(self):
+        return bool(self.api.unconfirmed) and not self.api.webhook
+
     def routes(self):
         return self.api.routes()
 

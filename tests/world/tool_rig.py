@@ -130,4 +130,4 @@ class Sleepers:
         return found
 
     async def wait_for_count(self, expected):
-        await until(lambda: self.count() == expected, 60)
+        await until(lambda: self.count() == expected)

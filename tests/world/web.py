@@ -67,7 +67,7 @@ class Web(Simulator):
         self._streams = {}  # by user and thread: the task that follows it
         self._latest = defaultdict(dict)  # by user and thread: the messages as they were sent, by ref
         self._responses = set()  # of the streams that are connected
-        self._last = None
+        self._last, self._is_posting = None, False
 
     async def open(self, world):
         if world.platform is self:  # as on Telegram, whose tests this platform repeats
@@ -86,6 +86,10 @@ class Web(Simulator):
         self.violations += [repr(ending) for ending in endings if isinstance(ending, Exception)]
         await self.http.close()
         self._reserved.close()
+
+    @property
+    def has_unread_events(self):
+        return self._is_posting or not self._requests.empty()
 
     def routes(self):
         return []
@@ -188,8 +192,10 @@ class Web(Simulator):
     async def _send_in_order(self):
         while True:
             user, thread, kind, make_body = await self._requests.get()
+            self._is_posting = True
             while (answer := await self._post(user, thread, kind, make_body())) is None:  # noqa: ASYNC110
                 await asyncio.sleep(RETRY_SECONDS)
+            self._is_posting = False
             if notice := answer.get("notice"):
                 self.messages.append(Shown(f"notice{next(self._numbers)}", user, thread, notice, only_for=user))
 

@@ -8,8 +8,7 @@ import re
 import aiohttp
 import pytest
 
-from tests.world.people import PATIENCE_SECONDS
-from tests.world.rig import until
+from tests.world.rig import PATIENCE_SECONDS, until
 from tests.world.web import message_form, plain_text, read_events, reserve_port
 
 
@@ -98,7 +97,7 @@ class Chat:
         def find():
             return next((each for each in self.messages.values() if words in plain_text(each["body"])), None)
 
-        return await until(find, PATIENCE_SECONDS)
+        return await until(find)
 
     async def _read(self, response):
         with contextlib.suppress(aiohttp.ClientError):

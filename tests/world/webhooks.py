@@ -9,8 +9,7 @@ import os
 import httpx
 
 from tests.world.host import free_port
-from tests.world.people import PATIENCE_SECONDS
-from tests.world.rig import until
+from tests.world.rig import PATIENCE_SECONDS, until
 
 SECRET = "s3cret-of-the-route"
 

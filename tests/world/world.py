@@ -19,7 +19,7 @@ from gateway.cli import execute
 from gateway.config.aliases import deep_merge
 from tests.world.gateways import ForkedGateway, InProcessGateway, ProcessGateway
 from tests.world.model import ScriptedModel
-from tests.world.people import PATIENCE_SECONDS, Person, Room
+from tests.world.people import Person, Room
 from tests.world.rig import until
 
 _USER_NUMBERS = {"admin": range(1, 10), "member": range(10, 100), "stranger": range(1000, 100_000)}
@@ -157,7 +157,7 @@ class World:
     async def start(self):
         await self.gateway.start()
         self.state = "up"
-        await until(lambda: all(platform.connected.is_set() for platform in self.platforms.values()), PATIENCE_SECONDS)
+        await until(lambda: all(platform.connected.is_set() for platform in self.platforms.values()))
 
     async def start_unless_stopped(self):
         if self.state == "new":
@@ -199,7 +199,7 @@ class World:
         with contextlib.closing(sqlite3.connect(f"file:{self.home / file}?mode=ro", uri=True)) as database:
             return database.execute(query, values).fetchall()
 
-    async def settled(self, seconds=PATIENCE_SECONDS):
+    async def settled(self, seconds=None):
         """Wait until every event has been handled, and nothing is running or left to deliver."""
         query = """
             SELECT (SELECT count(*) FROM inbox), (SELECT count(*) FROM inbox WHERE state != 'done')
@@ -212,9 +212,11 @@ class World:
 
         def is_idle():
             nonlocal last_counts, idle_checks
+            if self.state == "up" and any(each.has_unread_events for each in self.platforms.values()):
+                return False
             counts = _, unfinished = self.rows(query)[0]
             idle_checks = idle_checks + 1 if counts == last_counts and not unfinished else 0
             last_counts = counts
-            return idle_checks >= 10  # an event may still be on its way in, so one idle check is not enough
+            return idle_checks >= 10  # Discord has no acknowledgements, so an event may still be on its way in
 
         await until(is_idle, seconds)
