@@ -5,7 +5,6 @@ import logging
 from dataclasses import replace
 from typing import Any
 
-from core.approvals.approvals import Approvals
 from core.base.errors import UserError
 from core.base.faults import is_host_fault
 from core.base.text import Phrase, code
@@ -16,9 +15,7 @@ from core.runs.run import SuspendRun
 from core.runs.source import source_of
 from core.sessions.transcript import CallStarted
 from core.storage.sqlite import StorageError, Tx
-from core.tools.images import fit_output_images
 from core.tools.tool import Effect, Output, Tool, ToolContext
-from core.tools.truncation import truncate_output
 from core.tools.turn_tools import TurnTools, format_schema, unwrap_call
 
 log = logging.getLogger(__name__)
@@ -108,6 +105,10 @@ async def _run_in_parallel(execution: Execution, tools: TurnTools, batch: list[T
 
 async def _run_call(ctx: ToolContext, tools: TurnTools) -> Output:
     """Run one call. A failure becomes a failed output for the model to read."""
+    from core.approvals.approvals import Approvals
+    from core.tools.images import fit_output_images
+    from core.tools.truncation import truncate_output
+
     execution, call = ctx.execution, ctx.call
     if call.is_masked:
         return Output(_HOLDS_SECRET, failed=True)

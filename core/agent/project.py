@@ -18,7 +18,6 @@ from typing import TYPE_CHECKING
 from core.agent import documents
 from core.base.errors import UserError
 from core.base.text import shorten
-from core.terminals.terminals import Terminals
 from core.terminals.workspaces import named_workspace, workspace_of
 
 if TYPE_CHECKING:
@@ -65,6 +64,8 @@ async def load_project_context(execution: Execution, max_chars: int) -> str:
     is_named = folder == named_workspace(profile) or not folder.is_relative_to(profile.home.root)
     if not folder.is_dir() or not (found := await asyncio.to_thread(find_project_files, folder, is_named)).files:
         return ""
+    from core.terminals.terminals import Terminals
+
     terminals = execution.services.get(Terminals)
     try:
         machine = await terminals.machine(profile, caller, execution.audience, workspace)

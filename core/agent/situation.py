@@ -10,7 +10,7 @@ from core.runs.execution import Execution
 from core.runs.run import SourceKind
 from core.runs.silence import SILENT
 from core.sessions.sessions import Conversation
-from core.terminals.terminals import Terminals
+from core.terminals.isolation import Isolation
 from core.terminals.workspaces import workspace_of
 from core.tools.turn_tools import TurnTools
 
@@ -109,7 +109,7 @@ def _describe_machine(execution: Execution, tools: TurnTools) -> str:
         )
     if not has_shell:
         return f"{workspace} You have no shell."
-    if not execution.services.get(Terminals).is_confined(profile, caller):
+    if not execution.services.get(Isolation).is_confined(profile, caller):
         return f"{workspace} {_NO_SANDBOX}"
     if terminal.open_network and caller.is_admin:
         return f"{workspace} Commands run in a sandbox: they write only there and in $TMPDIR. The network is open."

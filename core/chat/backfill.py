@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from core.base.text import shorten
-from core.chat import posted_files
 from core.chat.observer import RUN_PREFIX
 from core.delivery.outbox import find_slot
 from core.history import kept, quoting
@@ -161,6 +160,8 @@ async def _fetch_files(services: Services, inbox_event: InboxEvent, messages: Se
             name = quoting.quoted(message.attachments[0].name)
             notes.insert(0, f"chat_history(message={message.ref!r}) fetches {name} and any files sent with it.")
     if fetched:
+        from core.chat import posted_files
+
         session = await services.db.write(lambda tx: sessions.get(tx, inbox_event.session(tx)))
         profile, platform = inbox_event.profile(services), inbox_event.to.platform
         notes += await posted_files.fetch(services, profile, inbox_event.caller, session, platform, fetched)

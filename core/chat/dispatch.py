@@ -15,7 +15,6 @@ from core.chat import messages, turns
 from core.commands.command import CommandContext, Reply
 from core.commands.grammar import HelpRequested
 from core.commands.listing import quick_commands
-from core.commands.quick import run_quick
 from core.commands.registry import Commands, UnknownCommand
 from core.delivery.outbox import Outbox, find_slot, new_failure_slot
 from core.platforms.types import ButtonPress, IncomingMessage, Post, Role, governing_chat
@@ -67,6 +66,8 @@ async def _dispatch(ctx: CommandContext, line: str) -> Reply:
         if quick.role == Role.ADMIN and not ctx.caller.is_admin:
             raise admin_required_error()
         if quick.type == "exec":
+            from core.commands.quick import run_quick
+
             return await run_quick(ctx.services, quick)
         if name in aliases_followed:
             names = " → ".join(f"/{alias}" for alias in (*aliases_followed, name))

@@ -10,7 +10,6 @@ from functools import partial
 from core.base.errors import UserError
 from core.base.text import shorten
 from core.chat import backfill, message_limits, turns
-from core.chat.media import prompt_with_attachments
 from core.delivery.outbox import Outbox, find_slot
 from core.history import quoting
 from core.models.messages import User
@@ -95,6 +94,8 @@ async def build_prompt(services: Services, inbox_event: InboxEvent, text: str) -
         return User(text, preface=_format_heading(services, inbox_event, text))
     prompt = User(text)
     if message.attachments or (message.quote and message.quote.attachments):
+        from core.chat.media import prompt_with_attachments
+
         prompt = await prompt_with_attachments(services, inbox_event, message, text)
     earlier = await backfill.load(services, inbox_event, message)
     context = (

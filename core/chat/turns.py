@@ -24,7 +24,6 @@ from core.sessions.sessions import Conversation, Session
 from core.settings.effective import agent_at
 from core.storage import records
 from core.storage.sqlite import Tx
-from core.terminals.terminals import Terminals
 
 if TYPE_CHECKING:
     from core.settings.root import Settings
@@ -132,6 +131,8 @@ async def stop(services: Services, inbox_event: InboxEvent) -> bool:
         return [session, *threads], ended > 0
 
     stopped, was_running = await services.db.write(end_runs)
+    from core.terminals.terminals import Terminals
+
     for session in stopped:
         await services.get(Terminals).stop(session)
     return was_running

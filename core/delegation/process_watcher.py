@@ -1,7 +1,10 @@
 """Starts a turn when a command that a turn left in the background ends."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from core.base.errors import UserError
@@ -19,7 +22,9 @@ from core.services import Services
 from core.sessions import authorization
 from core.storage.sqlite import Tx
 from core.storage.tasks import retry_storage
-from core.terminals.process_registry import BackgroundProcess
+
+if TYPE_CHECKING:
+    from core.terminals.process_registry import BackgroundProcess
 
 MAX_OUTPUT_CHARACTERS = 2000
 

@@ -18,7 +18,6 @@ from core.sessions import sessions
 from core.storage import records
 from core.storage.sqlite import Tx
 from core.terminals import stored_files
-from core.terminals.terminals import Terminals
 from core.terminals.workspaces import output_folder
 
 if TYPE_CHECKING:
@@ -88,6 +87,8 @@ def _truncate_and_save(services: Services, tx: Tx, run: Run, summary: str, max_l
     path = output_folder(profile, caller, audience) / run.session / "summary.txt"
 
     async def save() -> None:
+        from core.terminals.terminals import Terminals
+
         try:
             files = await services.get(Terminals).files(profile, caller, audience, run.spec.workspace)
             await stored_files.save(profile, files, path, summary.encode(errors="replace"))

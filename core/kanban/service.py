@@ -16,7 +16,6 @@ from core.base.errors import ConfigError, UserError
 from core.base.home import DEFAULT_PROFILE, get_env_variable
 from core.base.retry import Backoff
 from core.kanban import machines
-from core.kanban.cards.subscriptions import Subscriber
 from core.kanban.folders import BoardFolders
 from core.platforms.types import CONSOLE
 from core.services import Services
@@ -28,6 +27,7 @@ from core.storage.tasks import check_repeatedly
 
 if TYPE_CHECKING:
     from core.kanban.cards.card import Json
+    from core.kanban.cards.subscriptions import Subscriber
     from core.platforms.types import Address, Caller
 
 log = logging.getLogger(__name__)
@@ -94,6 +94,8 @@ class BoardService:
 
         Return None for a terminal, which no gateway can reach.
         """
+        from core.kanban.cards.subscriptions import Subscriber
+
         if at.platform == CONSOLE:
             return None
         user, machine = caller.id.partition(":")[2], self.machine if self.is_shared else None

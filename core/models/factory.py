@@ -5,7 +5,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from core.models import presets, providers
-from core.models.mixture import Mixture
 from core.models.model import DELEGATED, Model, ModelChoice, ModelError, Payer
 from core.models.remote import RemoteModel
 from core.models.reprompting import RepromptingModel
@@ -90,6 +89,8 @@ class ModelFactory:
     def _build_model(self, profile: Profile, config: ModelConfig) -> Model:
         if (name := presets.preset_name_for(profile, config)) is None:
             return self._build_remote(profile, config, profile.settings.agent.api_max_retries)
+
+        from core.models.mixture import Mixture
 
         preset = presets.get_valid_preset(profile, name)
         effort = preset.aggregator.reasoning_effort or config.reasoning_effort

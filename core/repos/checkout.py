@@ -22,6 +22,7 @@ from core.services import Services
 from core.settings.profiles import Profile
 from core.settings.repos import Repo
 from core.terminals import environment
+from core.terminals.isolation import Isolation
 from core.terminals.machine import Machine, Runner, sh_argv
 from core.terminals.proxied_commands import through_proxy
 from core.terminals.shell_process import CommandSpec
@@ -100,7 +101,7 @@ class Checkout:
         machine = await terminals.machine(profile, caller, audience, str(folder))
         run: Runner = machine.run
         if profile.settings.terminal.backend == "local":
-            if not terminals.confines(profile):
+            if not services.get(Isolation).confines(profile):
                 raise UserError("A card can work on a repository only with a sandbox, and this host has none.")
             run = terminals.confined_host_runner(profile, caller, folder)  # even with `terminal.sandbox` off
         return cls(services, repo, profile, caller, audience, machine, run)

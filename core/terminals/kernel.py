@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import socket
 import struct
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -50,3 +51,14 @@ def is_permitted(attempt: Callable[[], object]) -> bool:
 def path_of(fd: int) -> str:
     """Return the path of an open file, with no symbolic links in it."""
     return os.readlink(f"/proc/self/fd/{fd}")  # noqa: PTH115
+
+
+def loopback_socket(family: int) -> socket.socket:
+    """Return a TCP socket that can only talk to this machine. Undoing that needs a capability that commands lack."""
+    made = socket.socket(family)
+    try:
+        made.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
+    except OSError:
+        made.close()
+        raise
+    return made

@@ -4,17 +4,21 @@ The gateway writes them on its own host, where commands can only read them. A co
 same paths. Any other remote machine is sent a copy.
 """
 
+from __future__ import annotations
+
 import asyncio
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from core.base.errors import UserError
 from core.base.files import report_write_errors
 from core.platforms.audience import Audience
 from core.settings.profiles import Profile
-from core.terminals.files import MachineFiles
-from core.terminals.machine import run_and_capture, sh_argv
 from core.terminals.workspaces import audience_folder
+
+if TYPE_CHECKING:
+    from core.terminals.files import MachineFiles
 
 _UPLOAD = 'mkdir -p -- "${1%/*}" && cat >"$1.$$" && chmod a-w -- "$1.$$" && mv -f -- "$1.$$" "$1"'
 _LIST = '[ ! -d "$1" ] || find "$1" -type f -print0'
@@ -89,6 +93,8 @@ async def delete_workspace(files: MachineFiles) -> None:
 
 
 async def _run(files: MachineFiles, script: str, path: str, data: bytes | None = None) -> bytes:
+    from core.terminals.machine import run_and_capture, sh_argv
+
     result = await run_and_capture(files.machine.run, *sh_argv(script, path), data=data)
     if result.code:
         raise UserError("Cannot use {path}: {cause}", path=path, cause=result.stderr)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import logging
 from collections.abc import AsyncIterator, Iterable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
@@ -21,8 +20,8 @@ from core.settings.profiles import Profile
 from core.terminals import environment, landlock
 from core.terminals.backends.local import Local
 from core.terminals.child_processes import ChildProcesses
-from core.terminals.confinement.host_support import NO_SANDBOX
 from core.terminals.files import MachineFiles
+from core.terminals.isolation import Isolation
 from core.terminals.machine import ConnectionHandler, Machine, Runner
 from core.terminals.piped_process import PipedProcess
 from core.terminals.process_registry import BackgroundProcess, ProcessRegistry
@@ -34,8 +33,6 @@ if TYPE_CHECKING:
     from core.terminals.checkpoints import Checkpoints
     from core.terminals.remote_pool import RemotePool
 
-log = logging.getLogger(__name__)
-
 
 class Terminals:
     """Owns this process's child processes, remote machines and checkpoints."""
@@ -44,7 +41,6 @@ class Terminals:
         self._services = services
         self.children = ChildProcesses()
         self.process_registry = ProcessRegistry(self.children.tag_prefix)
-        self._warned = False
         self._edit_locks = WeakValueDictionary[str, asyncio.Lock]()
 
     @cached_property
@@ -57,20 +53,6 @@ class Terminals:
         from core.terminals.checkpoints import Checkpoints
 
         return Checkpoints(self._services)
-
-    def confines(self, profile: Profile) -> bool:
-        """Whether the backend would isolate a member's commands from the gateway and from other people."""
-        backend = profile.settings.terminal.backend
-        if backend != "local":
-            return backend != "ssh"
-        if not (landlock.version() or self._warned):
-            self._warned = True
-            log.warning("%s", NO_SANDBOX)
-        return landlock.version() > 0
-
-    def is_confined(self, profile: Profile, caller: Caller) -> bool:
-        """Whether the `local` backend runs this caller's commands in the sandbox."""
-        return self.confines(profile) and (profile.settings.terminal.sandbox == "on" or not caller.is_admin)
 
     async def files(
         self,
@@ -103,7 +85,7 @@ class Terminals:
         try:
             if profile.settings.terminal.backend != "local":
                 return await self._remote_pool.workspace_for(profile, caller, audience, folder)
-            confined = self.is_confined(profile, caller)
+            confined = self._services.get(Isolation).is_confined(profile, caller)
             effective = effective_settings(self._services.profile.settings, caller.id, audience)
             return Local(
                 self.children,

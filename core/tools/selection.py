@@ -84,12 +84,12 @@ def toolsets_for_role(execution: Execution) -> frozenset[str]:
     The gateway's own profile decides, so running as another profile cannot widen it. Members get no shell without a
     sandbox.
     """
-    from core.terminals.terminals import Terminals
+    from core.terminals.isolation import Isolation
 
     if execution.caller.is_admin:
         return expand(execution.profile, ["all"])
     grants = expand(execution.profile, execution.effective.member_toolsets)
-    if grants & SHELL_TOOLSETS and not execution.services.get(Terminals).confines(execution.profile):
+    if grants & SHELL_TOOLSETS and not execution.services.get(Isolation).confines(execution.profile):
         return grants - SHELL_TOOLSETS
     return grants
 

@@ -13,9 +13,7 @@ from core.sessions import sessions
 from core.storage.sqlite import Tx
 from core.webhooks import events, threads
 from core.webhooks.events import EventState
-from core.webhooks.intake import BacklogFull, Intake
 from core.webhooks.payloads import WebhookEvent
-from core.webhooks.source import parse_slot
 from core.webhooks.threads import Thread
 
 log = logging.getLogger(__name__)
@@ -28,6 +26,8 @@ class EventChats:
         self._services = services
 
     def take_alert(self, tx: Tx, message: IncomingMessage) -> bool:
+        from core.webhooks.intake import BacklogFull, Intake
+
         to, sender = message.to, message.sender
         thread = "" if message.opens_thread else to.thread
         # A bot's answer to us is no alert, or two bots could answer each other for ever.
@@ -65,6 +65,8 @@ class EventChats:
 def _thread_of_slot(tx: Tx, slot: str) -> Thread | None:
     """Return the thread of an event's post, or of the answer to a reply to one."""
     if slot.startswith(f"{SourceKind.WEBHOOK}:"):
+        from core.webhooks.source import parse_slot
+
         return threads.get(tx, parse_slot(slot)[0])
     if slot.startswith(RUN_PREFIX) and (run := rows.get(tx, int(slot.split(":")[1]))):
         return threads.find_by_conversation(tx, sessions.get(tx, run.session).conversation or "")

@@ -4,7 +4,9 @@ import time
 from dataclasses import dataclass
 from enum import StrEnum
 
+from core.services import Services
 from core.storage import records
+from core.storage.notifier import Notifier
 from core.storage.sqlite import Row, Tx
 from core.webhooks.payloads import WebhookEvent
 
@@ -52,6 +54,11 @@ class StoredEvent:
 
 
 _COLUMNS = "id, route, type, state, detail, at, body IS NOT NULL"
+
+
+def notifier(services: Services) -> Notifier:
+    """Return the notifier that wakes the dispatcher when an event has work to start."""
+    return Notifier(services.home.runtime / "webhooks")
 
 
 def insert(tx: Tx, route: str, sender_id: str, event_type: str, body: str) -> int:

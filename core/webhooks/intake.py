@@ -14,7 +14,6 @@ from core.services import Services
 from core.sessions.admins import admin_chats
 from core.settings.webhooks import Route
 from core.storage import records
-from core.storage.notifier import Notifier
 from core.storage.sqlite import Tx
 from core.webhooks import events, routes, threads
 from core.webhooks.events import EventState, Work
@@ -43,7 +42,7 @@ class Intake:
 
     def __init__(self, services: Services) -> None:
         self._services = services
-        self.notifier = Notifier(services.home.runtime / "webhooks")
+        self.notifier = events.notifier(services)
 
     def accept(self, tx: Tx, name: str, route: Route, event: WebhookEvent, sender_id: str) -> Accepted:
         """Store an event, unless the route has had it. `sender_id` is the sender's id for it, and may be empty."""

@@ -18,7 +18,6 @@ from core.base.text import Phrase, Text, code, lines
 from core.commands.command import Arg, Reply
 from core.services import Services
 from core.settings.profiles import Profile
-from core.terminals.machine import TAG_VARIABLE
 from gateway.config import files
 from gateway.config.profiles import ProfileFiles
 from gateway.service import instance, units
@@ -209,6 +208,8 @@ class Daemon:
 
     def _is_our_parent(self) -> bool:
         """Whether the target's own agent ran this command. It then waits for us, so waiting for it would deadlock."""
+        from core.terminals.machine import TAG_VARIABLE
+
         return TAG_VARIABLE in self._services.environ and self._home == self._services.home
 
     def _signal(self, target: Instance, number: signal.Signals) -> None:

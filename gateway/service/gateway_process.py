@@ -19,7 +19,7 @@ from core.models.factory import ModelFactory
 from core.models.model import ModelError
 from core.services import Services
 from core.webhooks.chats import EventChats
-from core.webhooks.dispatcher import Dispatcher
+from core.webhooks.serve import serve_webhooks
 from gateway.config.setup_problems import setup_problems
 from gateway.service import open_chats
 from gateway.service.supervisor import Component, serve
@@ -45,7 +45,7 @@ async def run_gateway(services: Services) -> None:
     components: list[Component] = [
         partial(serve_board, services),
         partial(run_scheduler, services),
-        Dispatcher(services).serve,
+        partial(serve_webhooks, services),
         partial(run_housekeeping, services),
         partial(run_indexing, services),
         partial(_log_config_diagnostics, services),

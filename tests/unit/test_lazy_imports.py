@@ -18,6 +18,8 @@ HEAVY_MODULES = {
     *("core.models.embeddings", "core.network.credentials", "core.search.words", "core.search.vectors"),
     *("core.terminals.checkpoints", "core.terminals.remote", "core.terminals.terminals"),
     *("core.runs.questions", "core.sessions.web_messages", "core.tools.tool"),
+    *("core.approvals.approvals", "core.kanban.cards.transaction", "core.models.mixture", "core.terminals.machine"),
+    *("core.terminals.isolation", "core.webhooks.intake"),
 }
 
 

@@ -8,7 +8,6 @@ from functools import partial
 from core.base.discovery import import_in_thread
 from core.base.errors import ConfigError
 from core.base.host import HostKind
-from core.kanban import owners
 from core.kanban.service import BoardService
 from core.services import Services
 from core.storage import file_locks
@@ -31,8 +30,9 @@ async def serve_board(services: Services, **overrides: object) -> None:
             while not store.exists:
                 await changed.wait()
                 changed.clear()
-        for module in ("core.kanban.chat.relay", "core.kanban.dispatch.dispatcher"):
+        for module in ("core.kanban.owners", "core.kanban.chat.relay", "core.kanban.dispatch.dispatcher"):
             await retry_storage(partial(import_in_thread, module))
+        from core.kanban import owners
         from core.kanban.chat.relay import EventRelay
         from core.kanban.dispatch.dispatcher import Dispatcher
 

@@ -16,8 +16,8 @@ from core.settings.effective import EffectiveSettings
 from core.settings.profiles import Profile
 from core.terminals import environment
 from core.terminals.child_processes import ChildProcesses
+from core.terminals.confinement.host_support import can_supervise
 from core.terminals.confinement.mounts import can_mount
-from core.terminals.confinement.supervisor import can_supervise
 from core.terminals.machine import PROXY_PORT, ConnectionHandler, MachinePaths, ProcessSpec
 from core.terminals.sandbox import PathPolicy, git_folders, path_policy_for, sandbox_for
 from core.terminals.workspaces import private_folder, readable_folders, user_home

@@ -1,15 +1,39 @@
 """Says which parts of the sandbox this host allows, and what would add the others."""
 
+import functools
 import os
+import socket
+from pathlib import Path
 
-from core.terminals import landlock
+from core.terminals import kernel, landlock
+from core.terminals.confinement import seccomp, syscall_filter
 from core.terminals.confinement.mounts import can_mount
-from core.terminals.confinement.supervisor import can_supervise, ptrace_scope
 
 NO_SANDBOX = (
     "There is no sandbox: it needs Linux 5.19 with Landlock enabled, on x86-64 or ARM64. Members get no shell, and"
     " every command of an admin's asks. The docker backend works without it."
 )
+
+
+@functools.cache
+def ptrace_scope() -> int:
+    """Return Yama's limit on reading other processes: 0 for none, 1 for descendants only, more for stricter ones."""
+    try:
+        return int(Path("/proc/sys/kernel/yama/ptrace_scope").read_text())
+    except OSError:
+        return 0
+
+
+@functools.cache
+def can_supervise() -> bool:
+    """Whether this host lets the gateway answer its children's calls. A host that already does so itself does not."""
+
+    def attempt() -> None:
+        kernel.drop_privileges()
+        kernel.loopback_socket(socket.AF_INET).close()
+        os.close(seccomp.install(syscall_filter.ALLOW_EVERYTHING, with_listener=True))
+
+    return ptrace_scope() <= 1 and kernel.is_permitted(attempt)
 
 
 def check_sandbox() -> list[tuple[bool, str]]:

@@ -18,8 +18,8 @@ from pathlib import Path
 
 from core.terminals import kernel
 from core.terminals.confinement import disk_space
+from core.terminals.confinement.host_support import ptrace_scope
 from core.terminals.confinement.seccomp import proc_fields
-from core.terminals.confinement.supervisor import ptrace_scope
 from core.terminals.confinement.syscall_filter import MARKER_LIMIT
 from core.terminals.machine import TAG_VARIABLE
 from core.terminals.sandbox import Sandbox

@@ -17,6 +17,7 @@ from pathlib import Path
 
 from core.terminals import landlock
 from core.terminals.confinement.seccomp import Call, call_error
+from core.terminals.kernel import loopback_socket
 from core.terminals.machine import PROXY_PORT, ConnectionHandler
 from core.terminals.sandbox import Sandbox
 
@@ -25,17 +26,6 @@ CONNECT_SECONDS = 5
 _LISTENING = "0A"  # the state's code in /proc/net/tcp
 
 Address = tuple[str, int]
-
-
-def loopback_socket(family: int) -> socket.socket:
-    """Return a TCP socket that can only talk to this machine. Undoing that needs a capability that commands lack."""
-    made = socket.socket(family)
-    try:
-        made.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
-    except OSError:
-        made.close()
-        raise
-    return made
 
 
 class Sockets:

@@ -15,41 +15,20 @@ import subprocess
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from pathlib import Path
 
 from core.terminals import kernel, landlock
 from core.terminals.confinement import mounts, proc_files, seccomp, syscall_filter
 from core.terminals.confinement.devices import Devices
+from core.terminals.confinement.host_support import can_supervise
 from core.terminals.confinement.metadata import change_metadata
 from core.terminals.confinement.seccomp import Call
-from core.terminals.confinement.sockets import Sockets, loopback_socket
+from core.terminals.confinement.sockets import Sockets
 from core.terminals.confinement.watches import Watches
 from core.terminals.machine import ProcessSpec
 from core.terminals.rulesets import build_ruleset
 from core.terminals.sandbox import Sandbox
 
 Child = subprocess.Popen[bytes]
-
-
-@functools.cache
-def ptrace_scope() -> int:
-    """Return Yama's limit on reading other processes: 0 for none, 1 for descendants only, more for stricter ones."""
-    try:
-        return int(Path("/proc/sys/kernel/yama/ptrace_scope").read_text())
-    except OSError:
-        return 0
-
-
-@functools.cache
-def can_supervise() -> bool:
-    """Whether this host lets the gateway answer its children's calls. A host that already does so itself does not."""
-
-    def attempt() -> None:
-        kernel.drop_privileges()
-        loopback_socket(socket.AF_INET).close()
-        os.close(seccomp.install(syscall_filter.ALLOW_EVERYTHING, with_listener=True))
-
-    return ptrace_scope() <= 1 and kernel.is_permitted(attempt)
 
 
 class Supervisor:

@@ -7,7 +7,7 @@ from core.base.files import expand_user
 from core.services import Services
 from core.settings.profiles import Profile
 from core.terminals import landlock
-from core.terminals.confinement.supervisor import can_supervise
+from core.terminals.confinement.host_support import can_supervise
 
 HEADLESS_SHELLS = ("chromium-headless-shell", "chrome-headless-shell")
 # A full browser needs a named Unix socket, which the sandbox can allow only on a new kernel.
