@@ -1,8 +1,10 @@
-"""Helpers for files that people name or edit: atomic replacement, and readable errors."""
+"""Helpers for files that people name or edit: atomic replacement, deletion, and readable errors."""
 
 import codecs
 import contextlib
 import os
+import shutil
+import stat
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -32,6 +34,17 @@ def replace_file(path: Path, text: str) -> None:
             if os.geteuid() == 0:  # an edit under sudo must not lock the service out
                 os.chown(draft, owner.st_uid, owner.st_gid)
             draft.replace(target)
+
+
+def remove_folder(folder: Path, *, ignore_errors: bool = False) -> None:
+    """Delete a folder in which commands have run. They can leave read-only folders there, as Go's module cache is."""
+    pending = [folder]
+    while pending:
+        with contextlib.suppress(OSError):  # `rmtree` reports what is still in the way
+            if stat.S_ISDIR((path := pending.pop()).lstat().st_mode):
+                path.chmod(0o700)
+                pending += path.iterdir()
+    shutil.rmtree(folder, ignore_errors=ignore_errors)
 
 
 @contextlib.contextmanager

@@ -60,6 +60,11 @@ def clear(tx: Tx, session: str) -> None:
     tx.run("DELETE FROM heartbeats WHERE session = ?", session)
 
 
+def clear_all(tx: Tx, person: str) -> None:
+    """Delete the heartbeats that a person has set, also in sessions that others write in."""
+    tx.run("DELETE FROM heartbeats WHERE json_extract(work, '$.caller.id') = ?", person)
+
+
 def fire_due(services: Services, tx: Tx, limit: int) -> None:
     """Queue a run for each due heartbeat whose conversation is idle. Missed times become one."""
     for (session,) in tx.all("SELECT session FROM heartbeats WHERE next_at <= ? LIMIT ?", time.time(), limit):

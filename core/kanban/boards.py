@@ -8,7 +8,7 @@ from core.kanban.cards.attempts import ExitKind
 from core.kanban.cards.card import DEFAULT_BOARD, Json
 from core.kanban.cards.reasons import EndReason
 from core.kanban.cards.transaction import BoardTx
-from core.storage.dialect import assignments_sql, fetch_value, insert
+from core.storage.dialect import assignments_sql, fetch_column, fetch_value, insert
 
 
 def parse_slug(text: str) -> str:
@@ -57,13 +57,15 @@ async def update(tx: BoardTx, slug: str, /, **details: object) -> None:
         raise UserError("There is no board {slug}. `kanban boards` lists them.", slug=slug)
 
 
-async def remove(tx: BoardTx, slug: str, *, erase: bool) -> None:
-    """Archive a board and requeue its running cards, or with `erase` delete it."""
+async def remove(tx: BoardTx, slug: str, *, erase: bool) -> set[str]:
+    """Archive a board and requeue its running cards, or with `erase` delete it. Return the deleted cards' ids."""
     if slug == DEFAULT_BOARD:
         raise UserError("The default board cannot be removed.")
     await tx.sql.lock("claims")
+    deleted = await fetch_column(tx.sql, "SELECT id FROM cards WHERE board = $1", slug) if erase else []
     if not (erase and await fetch_value(tx.sql, "DELETE FROM boards WHERE slug = $1 RETURNING 1", slug)):
         await update(tx, slug, archived=True)
     for card in await tx.select_cards("board = $1 AND status = 'running' FOR UPDATE", slug):
         await attempts.release(tx, card, ExitKind.RECLAIMED, EndReason.BOARD_ARCHIVED.stored)
     tx.sql.notify_on_commit = True
+    return set(deleted)

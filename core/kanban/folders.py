@@ -1,10 +1,10 @@
 """The paths where boards keep their files on this machine."""
 
-import shutil
+from collections.abc import Iterator, Set
 from dataclasses import dataclass
 from pathlib import Path
 
-from core.base.files import replace_file
+from core.base.files import remove_folder, replace_file
 from core.base.home import Home
 from core.kanban.cards.card import DEFAULT_BOARD
 
@@ -42,14 +42,22 @@ class BoardFolders:
 
     def delete_files(self, board: str, card: str) -> None:
         """Delete a card's attachments, scratch workspace and logs, and what a coding agent kept for it."""
-        home = Home(self.root)
-        profiles = (home.for_profile(name).path for name in home.profiles())
-        patterns = (f"audiences/*/received/{card}", f"coding-agents/*/{card}")
-        workers_copies = (folder for path in profiles for pattern in patterns for folder in path.glob(pattern))
-        for folder in (self.attachments(board, card), self.workspaces(board) / card, *workers_copies):
-            shutil.rmtree(folder, ignore_errors=True)
+        for folder in (self.attachments(board, card), self.workspaces(board) / card, *self._in_profiles(card)):
+            remove_folder(folder, ignore_errors=True)
         for log in self.logs(board).glob(f"{card}.log*"):
             log.unlink(missing_ok=True)
+
+    def delete_board(self, board: str, cards: Set[str]) -> None:
+        """Delete a board's folder, and what the profiles have kept for its cards."""
+        for folder in (self.of(board), *(each for each in self._in_profiles("*") if each.name in cards)):
+            remove_folder(folder, ignore_errors=True)
+
+    def _in_profiles(self, card_pattern: str) -> Iterator[Path]:
+        """Yield the folders in which profiles keep cards' attachments and coding agents' sessions."""
+        home = Home(self.root)
+        for name in home.profiles():
+            for parent in ("audiences/*/received", "coding-agents/*"):
+                yield from home.for_profile(name).path.glob(f"{parent}/{card_pattern}")
 
     @property
     def _current_file(self) -> Path:

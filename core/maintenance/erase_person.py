@@ -30,6 +30,7 @@ from core.terminals.checkpoints import store_of
 from core.terminals.terminals import Terminals
 from core.tools.browser.browsers import Browsers
 from core.tools.mcp import sign_ins
+from core.tools.mcp.servers import McpConnections
 
 
 async def erase_person(services: Services, person: str, progress: Callable[[Text], None]) -> EraseResult:
@@ -47,6 +48,7 @@ async def erase_person(services: Services, person: str, progress: Callable[[Text
     warnings = await asyncio.to_thread(remove_paths, [*sent, *paths, *job_output])
     found = await services.db.read(partial(_list_sessions, person=person))
     warnings += await _delete_remote_files(services, person, sent)
+    warnings += await _revoke_sign_ins(services, person)
     own = [session.id for session in found if not _is_shared(session)]
     erased = await erase(services, own, keep_current=False, progress=progress)
     await services.db.write(partial(_delete_rows, services, person))
@@ -76,6 +78,15 @@ async def _delete_remote_files(services: Services, person: str, sent: Sequence[P
         except UserError as error:
             warnings.append(Phrase("A copy on the remote machine could not be removed: {cause}", cause=error.text))
     return warnings
+
+
+async def _revoke_sign_ins(services: Services, person: str) -> list[Text]:
+    """Have the person's own MCP tokens revoked, and return a warning for each server that did not do so."""
+    return [
+        Phrase("Signed out of {name}. It did not revoke the tokens, so also remove Talaria there.", name=each.server)
+        for each in await services.db.read(partial(sign_ins.list_owned_by, owner=Audience.person(person)))
+        if not await services.get(McpConnections).revoke(each)
+    ]
 
 
 def _list_places(tx: Tx, person: str) -> set[tuple[str, Audience]]:

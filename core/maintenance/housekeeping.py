@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from core.base.durations import DAY
+from core.base.files import remove_folder
 from core.base.home import Home
 from core.delivery import outbox, undelivered
 from core.delivery.undelivered import Failure
@@ -97,7 +98,7 @@ def delete_old_agent_sessions(home: Home, now: float) -> None:
         for folder in home.for_profile(name).path.glob("coding-agents/*/*"):
             with contextlib.suppress(OSError):
                 if folder.stat().st_mtime < now - CODING_AGENT_DAYS * DAY:  # each start renames a file into it
-                    shutil.rmtree(folder)
+                    remove_folder(folder)
 
 
 def delete_old_tool_output(home: Home, now: float) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from core.chat import turns
-from core.cron import jobs
+from core.cron import heartbeats, jobs
 from core.kanban.cards import rules
 from core.kanban.cards.card import DEFAULT_BOARD
 from core.kanban.cards.transaction import Board
@@ -18,13 +18,14 @@ from core.terminals.terminals import Terminals
 
 
 async def stop_user_work(services: Services, person: str) -> None:
-    """End a person's runs, processes and sign-ins to the web page, pause their jobs, and put their cards on hold.
+    """End a person's runs, processes, heartbeats and sign-ins to the web page, and put their jobs and cards on hold.
 
     Nothing else is deleted. In a shared session, other people's turns continue.
     """
 
     def end_runs(tx: Tx) -> None:
         web_sign_ins.delete_for_person(tx, person)
+        heartbeats.clear_all(tx, person)
         for row in tx.all("SELECT * FROM jobs WHERE owner = ? AND next_at IS NOT NULL", person):
             jobs.save_and_schedule(services, tx, replace(jobs.from_row(row), paused=True))
         while busy := turns.busy_sessions(tx, person):  # the end of one run may queue another

@@ -1,11 +1,11 @@
 """Deletes the files that belong to sessions: received files, the web chat's files, saved tool output and job output."""
 
 import asyncio
-import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from core.base.errors import UserError
+from core.base.files import remove_folder
 from core.base.text import Phrase, Text
 from core.cron import firings
 from core.platforms.audience import Audience
@@ -33,7 +33,7 @@ def remove_paths(paths: Iterable[Path]) -> list[Text]:
     for path in paths:
         try:
             if path.is_dir() and not path.is_symlink():
-                shutil.rmtree(path)
+                remove_folder(path)
             else:
                 path.unlink(missing_ok=True)
         except OSError as error:

@@ -78,6 +78,7 @@ async def test_each_person_has_their_own_tokens_until_they_log_out_or_are_erased
     assert "call mcp_sign_in" in await result_of(ana, "mcp__shop__whoami")
     await world.settled()
     assert (await world.cli("sessions", "erase-person", f"telegram:{ben.id}", "--yes")).code == 0
+    assert not accounts.refresh_tokens
     await world.stop()
     stored = b"".join(file.read_bytes() for file in world.home.rglob("*") if file.is_file())
     assert len(tokens) == 4 and not any(token.encode() in stored for token in tokens)

@@ -60,6 +60,11 @@ def exists(tx: Tx, sign_in: SignIn) -> bool:
     return bool(tx.value(query, sign_in.owner.key, sign_in.server, sign_in.url))
 
 
+def list_owned_by(tx: Tx, owner: Audience) -> list[SignIn]:
+    query = "SELECT DISTINCT server, url FROM mcp_oauth WHERE owner = ? ORDER BY server"
+    return [each for server, url in tx.all(query, owner.key) if exists(tx, each := SignIn(owner, server, url))]
+
+
 def get_value(tx: Tx, key: str) -> str | None:
     query = "SELECT value FROM mcp_oauth WHERE key = ? AND (expires_at IS NULL OR expires_at > ?)"
     value: str | None = tx.value(query, key, time.time())

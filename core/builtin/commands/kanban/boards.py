@@ -1,7 +1,6 @@
 """The `kanban boards` commands, which list, create, rename and remove boards."""
 
 import asyncio
-import shutil
 from dataclasses import replace
 from typing import Annotated
 
@@ -103,11 +102,11 @@ async def delete(ctx: BoardContext, slug: str, *, delete: Annotated[bool, Arg("h
 
 async def _remove(ctx: BoardContext, slug: str, *, erase: bool) -> Reply:
     folders = ctx.services.get(BoardService).folders
-    await _default_board(ctx).write(boards.remove, slug, erase=erase)
+    card_ids = await _default_board(ctx).write(boards.remove, slug, erase=erase)
     if folders.current == slug:
         folders.switch(DEFAULT_BOARD)
     if erase:
-        await asyncio.to_thread(shutil.rmtree, folders.of(slug), ignore_errors=True)
+        await asyncio.to_thread(folders.delete_board, slug, card_ids)
     text = (
         Phrase("Deleted the board {slug}", slug=code(slug))
         if erase

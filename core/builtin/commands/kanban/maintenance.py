@@ -1,12 +1,12 @@
 """The commands that maintain the boards' database: create it, move it to PostgreSQL, and delete old data."""
 
 import asyncio
-import shutil
 import time
 from pathlib import Path
 from typing import Annotated
 
 from core.base.errors import UserError
+from core.base.files import remove_folder
 from core.base.text import Phrase, code, lines
 from core.builtin.commands.kanban.context import BoardContext, board_command
 from core.commands.command import Arg, Reply, Surface
@@ -75,7 +75,7 @@ async def collect_garbage(
 def _delete_files(workspaces: list[Path], logs: Path, before: float) -> int:
     """Delete the workspaces, and the logs last written before `before`. Return the number of logs deleted."""
     for folder in workspaces:
-        shutil.rmtree(folder, ignore_errors=True)
+        remove_folder(folder, ignore_errors=True)
     old = [path for path in logs.glob("*.log*") if path.stat().st_mtime < before]
     for path in old:
         path.unlink(missing_ok=True)
