@@ -21,6 +21,7 @@ from core.platforms.types import Role
 from core.settings.rooms import PlatformKey
 from core.settings.section import Keyword, NameList, Section, section
 
+ROUTE_PREFIX = "webhook:"  # a route counts as the person whose id is this and its name
 _COMBINATIONS = {"all", "any", "not_"}
 
 
@@ -131,6 +132,12 @@ class Route(Section):
     """If set, a run gets only these of the room's toolsets."""
     role: Annotated[Role, Keyword] = Role.MEMBER
     """Whose rights its runs and cards have."""
+
+    @model_validator(mode="after")
+    def _check_toolsets(self) -> Self:
+        if self.card and self.toolsets is not None:
+            raise ValueError("toolsets does not narrow a card's worker. Set the toolsets of the card's assignee")
+        return self
 
 
 class WebhookSection(Section):

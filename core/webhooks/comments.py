@@ -26,16 +26,23 @@ def is_comment(to: Address | None) -> bool:
     return to is not None and to.platform == GITHUB_COMMENT
 
 
+def find_repo(services: Services, to: Address) -> str | None:
+    """Return the name under `repos` of the GitHub or Gitea repository that has this address's path."""
+    for name, repo in services.profile.settings.repos.items():
+        if repo.forge != "gitlab" and repo.url.lower().endswith(f"/{to.chat.lower()}"):
+            return name
+    return None
+
+
 async def post(services: Services, to: Address, text: str) -> None:
     """Comment with the token of the repository that has this name under `repos`, or else as `gh` would."""
     from core.repos.forges.gitea import Gitea  # loads httpx
     from core.repos.forges.github import GitHub
 
-    for name, repo in services.profile.settings.repos.items():
-        if repo.forge != "gitlab" and repo.url.lower().endswith(f"/{to.chat.lower()}"):
-            client = Gitea if repo.forge == "gitea" else GitHub
-            forge = client(services, repo.url, repo.api_url, Repository.load(services, name).token)
-            break
+    if name := find_repo(services, to):
+        repository = Repository.load(services, name)
+        client = Gitea if repository.settings.forge == "gitea" else GitHub
+        forge = client(services, repository.settings.url, repository.settings.api_url, repository.token)
     else:
         host = services.profile.env.get("GH_HOST") or _GITHUB
         forge = GitHub(services, f"https://{host}/{to.chat}", None, await _github_token(services, host))

@@ -20,7 +20,7 @@ from core.webhooks import cards, comments, events, scripts, threads
 from core.webhooks.events import EventState, Work
 from core.webhooks.intake import Intake
 from core.webhooks.routes import Routes
-from core.webhooks.source import WebhookSource
+from core.webhooks.source import WebhookSource, is_at_capacity
 from core.webhooks.threads import Thread
 
 T = TypeVar("T")
@@ -29,6 +29,13 @@ log = logging.getLogger(__name__)
 MAX_MERGED_TEXTS, MAX_MERGED_LENGTH = 20, 40_000  # the latest of a burst; the rest are only counted
 RECHECK_SECONDS = 10  # while a route has a backlog that cannot start
 PAUSE_SECONDS = 0.02  # between checks, so that a flood of events does not cause a check for each
+# The states that an event is found in only after a crash. Neither step can safely be repeated.
+_INTERRUPTED = {
+    EventState.IN_SCRIPT: Phrase(
+        "The gateway stopped during its script. The outcome is unknown, and it was not repeated."
+    ),
+    EventState.COMMENTING: Phrase("The gateway stopped while it posted the comment, which may not have arrived."),
+}
 
 
 class Dispatcher:
@@ -65,24 +72,23 @@ class Dispatcher:
             log.error("The events of the route %s wait: %s", name, error)
             await asyncio.sleep(RECHECK_SECONDS)
             return 0
-        if event_id := await self._first(name, EventState.IN_SCRIPT, EventState.COMMENTING):
-            cause = Phrase("The gateway stopped during its script. The outcome is unknown, and it was not repeated.")
-            await self._fail(event_id, name, cause)
-            return 0
-        if event_id := await self._first(name, EventState.STARTING):
-            await self._attempt(event_id, name, self._start)
-            return 0
-        if event_id := await self._first(name, EventState.ANSWERED):
-            await self._attempt(event_id, name, self._comment)
-            return 0
-        if event_id := await self._first(name, EventState.RECEIVED):
+        first = await self._read(partial(events.first_in_each_state, route=name))
+        for state, cause in _INTERRUPTED.items():
+            if state in first:
+                await self._fail(first[state], name, cause)
+                return 0
+        for state, step in ((EventState.STARTING, self._start), (EventState.ANSWERED, self._comment)):
+            if state in first:
+                await self._attempt(first[state], name, step)
+                return 0
+        if event_id := first.get(EventState.RECEIVED):
             await self._attempt(event_id, name, self._run_script)
         wait = await self._merge_next(name)
         return 0 if event_id else wait
 
     async def _merge_next(self, name: str) -> float | None:
         """Merge the events of the route's next due thread, and return the seconds until the next step."""
-        thread = await self._read(partial(threads.next_due, route=name))
+        thread = await self._read(lambda tx: None if is_at_capacity(tx, name) else threads.next_due(tx, name))
         if thread is None:
             count, _ = await self._read(partial(events.backlog, route=name))
             return RECHECK_SECONDS if count else None
@@ -156,10 +162,6 @@ class Dispatcher:
         await comments.post(self._services, thread.address, work.text)
         detail = f"commented on {thread.address.chat}#{thread.address.thread}"
         await self._write(lambda tx: events.set_state(tx, event_id, EventState.DONE, detail))
-
-    async def _first(self, name: str, *states: EventState) -> int | None:
-        found = await self._read(lambda tx: [events.first_in_state(tx, name, state) for state in states])
-        return next(filter(None, found), None)
 
     async def _fail(self, event_id: int, name: str, cause: Text) -> None:
         await self._write(lambda tx: self._intake.fail(tx, event_id, name, cause))

@@ -102,10 +102,17 @@ def routes_with_backlog(tx: Tx) -> list[str]:
     return [route for (route,) in tx.all(f"SELECT DISTINCT route FROM webhook_events WHERE state IN {_PENDING}")]
 
 
-def first_in_state(tx: Tx, route: str, state: EventState) -> int | None:
+def first_in_each_state(tx: Tx, route: str) -> dict[EventState, int]:
+    """Return the route's oldest event in each state that needs a step of its own, as `waiting` does not."""
+    states = (
+        EventState.RECEIVED,
+        EventState.IN_SCRIPT,
+        EventState.STARTING,
+        EventState.ANSWERED,
+        EventState.COMMENTING,
+    )
     query = f"SELECT min(id) FROM webhook_events WHERE route = ? AND state IN {_PENDING} AND state = ?"
-    event_id: int | None = tx.value(query, route, state)
-    return event_id
+    return {state: event_id for state in states if (event_id := tx.value(query, route, state))}
 
 
 def set_waiting(tx: Tx, event_id: int, thread: int, work: Work) -> None:

@@ -12,7 +12,7 @@ from core.base.files import replace_file, report_read_errors
 from core.cron import targets
 from core.platforms.types import Address, Caller
 from core.services import Services
-from core.settings.webhooks import Route, WebhookSection, validate_route_name
+from core.settings.webhooks import ROUTE_PREFIX, Route, WebhookSection, validate_route_name
 from core.storage.file_locks import lock_folder
 from core.webhooks import comments
 from core.webhooks.payloads import WebhookEvent, can_fill, fill
@@ -108,7 +108,7 @@ def url_of(settings: WebhookSection, name: str) -> str:
 
 def caller_of(name: str, route: Route) -> Caller:
     """Return who a route's work is done for. Each route has its own budget and workspace, like a person."""
-    return Caller(f"webhook:{name}", f"webhook {name}", route.role)
+    return Caller(ROUTE_PREFIX + name, f"webhook {name}", route.role)
 
 
 def chat_of(services: Services, route: Route, event: WebhookEvent) -> Address | None:
@@ -119,7 +119,13 @@ def chat_of(services: Services, route: Route, event: WebhookEvent) -> Address | 
     extra = route.deliver_extra
     if comments.is_comment(named) and not route.card:
         repo, number = extra.repo or "{repository.full_name}", extra.pr_number or "{number}"
-        return comments.address_of(fill(repo, event), fill(number, event))
+        to = comments.address_of(fill(repo, event), fill(number, event))
+        # The comment would otherwise go to whatever repository has the same name on GitHub.
+        if "x-gitea-event" in event.headers and not (extra.repo or comments.find_repo(services, to)):
+            raise UserError(
+                "There is no repository {name} in {path}.", name=to.chat, path=str(services.home.config_file)
+            )
+        return to
     chat, thread = extra.chat_id or named.chat, extra.thread_id or extra.message_thread_id or named.thread
     if not can_fill(f"{chat} {thread}", event):
         raise UserError("The event lacks a field that {key} needs.", key="deliver_extra")

@@ -16,7 +16,7 @@ from core.runs.silence import SILENT, is_silent
 from core.runs.source import Source
 from core.sessions import sessions
 from core.settings.effective import agent_at
-from core.settings.webhooks import Route
+from core.settings.webhooks import ROUTE_PREFIX, Route
 from core.storage.sqlite import Tx
 from core.webhooks import comments, events, routes, threads
 from core.webhooks.events import EventState, Work
@@ -118,6 +118,12 @@ class WebhookSource(Source):
 
     def _detail(self, text: Text) -> str:
         return shorten(self.services.secrets.mask(plain_text(text)), MAX_DETAIL_LENGTH, whole=None)
+
+
+def is_at_capacity(tx: Tx, route: str) -> bool:
+    """Whether a further run would only be queued. Its events wait in the backlog instead, which has a limit."""
+    query = "SELECT count(*) FROM runs WHERE state != 'ended' AND state != 'waiting' AND pool = ?"
+    return bool(tx.value(query, ROUTE_PREFIX + route) >= MAX_PARALLEL_RUNS)
 
 
 def parse_slot(slot: str) -> tuple[int, int]:

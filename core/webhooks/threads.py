@@ -127,4 +127,8 @@ def set_card(tx: Tx, thread_id: int, card: str) -> None:
 
 
 def delete_old(tx: Tx, *, before: float) -> None:
-    tx.run("DELETE FROM webhook_threads WHERE active_at < ? AND due_at IS NULL", before)
+    """Delete old threads with their conversations, because a conversation's current session is never pruned."""
+    query = "DELETE FROM webhook_threads WHERE active_at < ? AND due_at IS NULL RETURNING conversation"
+    for (conversation,) in tx.all(query, before):
+        if conversation:
+            sessions.delete_conversation(tx, conversation)

@@ -2,12 +2,15 @@
 
 import json
 import sqlite3
+import time
 from dataclasses import replace
 
 import pytest
 
 from core.cron import jobs
-from tests.world.model import call, say
+from core.maintenance.erase_sessions import list_stale
+from core.maintenance.housekeeping import delete_old_rows
+from tests.world.model import Gate, call, say
 from tests.world.rig import until
 from tests.world.webhooks import WebhookSender, github_headers
 
@@ -134,6 +137,24 @@ async def test_a_route_over_its_rate_limit_waits_and_a_full_backlog_refuses(worl
 
 
 @telegram
+async def test_events_wait_for_slow_runs_in_the_backlog_and_old_threads_release_their_sessions(world, monkeypatch):
+    monkeypatch.setattr("core.webhooks.intake.MAX_BACKLOG_EVENTS", 2)
+    monkeypatch.setattr("core.webhooks.source.MAX_PARALLEL_RUNS", 1)
+    sender, gate = WebhookSender(world, alerts={}), Gate()
+    world.model.will(say(gate, "Slow."), say("Second."), say("Third."))
+    await sender.send("alerts", {"n": 0})
+    await gate.reached()
+
+    assert [(await sender.send("alerts", {"n": n})).status_code for n in (1, 2, 3)] == [202, 202, 429]
+    gate.open()
+    assert await sender.outcomes() == ["done"] * 3
+
+    assert await world.services.db.read(lambda tx: list_stale(tx, 0)) == []
+    await world.services.db.write(lambda tx: delete_old_rows(tx, time.time() + 91 * 86400))
+    assert len(await world.services.db.read(lambda tx: list_stale(tx, 0))) == 3
+
+
+@telegram
 async def test_a_run_has_the_rooms_audience_a_members_rights_and_a_budget(world):
     ops = world.group()
     sender = WebhookSender(world, plain={"deliver": target(ops)}, trusted={"deliver": target(ops), "role": "admin"})
@@ -173,6 +194,10 @@ async def test_events_join_a_card_while_it_is_open(world):
     await world.cli("kanban", "archive", card)
     assert len(await send(3)) == 2
 
+    world.configure(platforms={"webhook": {"extra": {"routes": {"alerts": {"toolsets": ["web"]}}}}})
+    checked = await world.cli("config", "check")
+    assert "does not narrow a card" in checked.out + checked.err
+
 
 @telegram
 async def test_a_script_changes_or_drops_an_event(world):
@@ -203,8 +228,11 @@ async def test_a_comment_on_a_pull_request_comes_from_a_run_that_knows_nothing_o
     await sender.send("review", {"number": 7, "repository": {"full_name": "acme/shop"}})
     await sender.send("review", {"number": "--web", "repository": {"full_name": "acme/shop"}})
     await sender.send("review", {"number": 7, "repository": {"full_name": "acme/.."}})
+    body = json.dumps({"number": 7, "repository": {"full_name": "acme/only-on-gitea"}}).encode()
+    await sender.post("review", body, github_headers(body) | {"X-Gitea-Event": "pull_request"})
 
-    assert await sender.outcomes() == ["done", "failed", "failed"]
+    assert await sender.outcomes() == ["done", "failed", "failed", "failed"]
+    assert "no repository acme/only-on-gitea" in (await world.cli("webhook", "list")).out
     assert [(each.path, each.body) for each in github.requests] == [("/issues/7/comments", {"body": "Looks right."})]
     (request,) = world.model.requests
     assert "internal manner" not in json.dumps(request.body)
@@ -263,6 +291,16 @@ async def test_a_heartbeat_runs_in_its_conversation_and_only_when_idle(world):
     await ben.asks("/new --yes")
     await make_due(is_idle=True)
     assert len(world.model.requests) == 3 and not world.rows("SELECT * FROM heartbeats")
+
+
+@telegram
+async def test_erasing_a_person_ends_their_heartbeat_in_a_shared_session(world):
+    world.configure(group_sessions_per_user=False)
+    ben = world.group().member("ben")
+    await ben.asks("/hb every 10m Check the build")
+    assert world.rows("SELECT 1 FROM heartbeats")
+    assert "was kept" in (await world.cli("sessions", "erase-person", f"telegram:{ben.id}", "--yes")).err
+    assert not world.rows("SELECT 1 FROM heartbeats")
 
 
 @telegram
