@@ -5,7 +5,6 @@ import contextlib
 import json
 import os
 import sys
-from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
 
 from core.base.errors import UserError
@@ -13,7 +12,7 @@ from core.base.text import block, shorten
 from core.platforms.types import Caller
 from core.services import Services
 from core.terminals import environment
-from core.terminals.machine import ProcessSpec
+from core.terminals.machine import ProcessSpec, as_stream
 from core.terminals.output import OutputBuffer
 from core.terminals.terminals import Terminals
 
@@ -55,35 +54,16 @@ async def run_script(
     stdin: bytes = b"",
     max_bytes: int = MAX_OUTPUT_BYTES,
 ) -> str:
-    """Run a script, by default in its own folder."""
-    argv = command_for(services, name)
-    passed = environment.passthrough_variables(services.profile, owner, services.environ)
-    variables, folder = services.get(Terminals).variables | passed, directory or Path(argv[-1]).parent
-    return await run_program(
-        services, argv, variables, session=session, seconds=seconds, directory=folder, stdin=stdin, max_bytes=max_bytes
-    )
-
-
-async def run_program(
-    services: Services,
-    argv: Sequence[str],
-    variables: Mapping[str, str],
-    *,
-    session: str,
-    seconds: float,
-    directory: Path | str,
-    stdin: bytes = b"",
-    max_bytes: int = MAX_OUTPUT_BYTES,
-) -> str:
-    """Run a program on the host and return its output. Raise a `UserError` if it fails or times out."""
-    terminals, mask = services.get(Terminals), services.secrets.mask
+    """Run a script, by default in its own folder, and return its output. Raise a `UserError` if it fails."""
+    argv, terminals, mask = command_for(services, name), services.get(Terminals), services.secrets.mask
+    variables = terminals.variables | environment.passthrough_variables(services.profile, owner, services.environ)
     output, errors = OutputBuffer(max_bytes), OutputBuffer(MAX_ERROR_BYTES)
     tag = f"{terminals.process_registry.session_tag(session)}script:"
-    process = ProcessSpec(argv, output.add, errors.add, _chunks(stdin) if stdin else None, tag)
+    process = ProcessSpec(argv, output.add, errors.add, as_stream(stdin) if stdin else None, tag)
     code = None
     try:
         async with asyncio.timeout(seconds or None):
-            code = await terminals.children.run(process, variables, directory=directory)
+            code = await terminals.children.run(process, variables, directory=directory or Path(argv[-1]).parent)
     except TimeoutError:
         raise UserError("Its script was stopped after {seconds} s.", seconds=f"{seconds:g}") from None
     finally:
@@ -97,7 +77,3 @@ async def run_program(
             output=error_output and ("\n", block(error_output)),
         )
     return mask(output.text()).strip()
-
-
-async def _chunks(content: bytes) -> AsyncIterator[bytes]:
-    yield content

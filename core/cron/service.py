@@ -177,10 +177,9 @@ class JobService:
         return replace(job, schedule=str(schedule), name=sessions.parse_title(mask(job.name)), prompt=mask(job.prompt))
 
     def _check_folder(self, job: Job) -> None:
-
         if not ((folder := Path(job.workdir)).is_absolute() and folder.is_dir()):
             raise UserError("{folder} is not the full path of a folder.", folder=job.workdir)
-        check_workspace(self.services.profile, job.owner, Audience.of(job.origin, job.owner.id), folder)
+        check_workspace(self.services.profile, job.owner, jobs.audience_of(job), folder)
 
 
 def _require_future_run(stored: StoredJob) -> StoredJob:

@@ -170,7 +170,8 @@ async def _describe_plan(tx: BoardTx, card_id: str) -> str:
     for step in await tx.select_cards("id = $1 OR plan = $1 ORDER BY seq", card.plan_id):
         tx.actor.check_may_change(step)
         detail = await queries.detail(tx, step.id)
-        parts += [f"{step.id} {step.title}", step.body, step.result, *(run["summary"] for run in detail.runs)]
+        parts += [f"{step.id} {step.title}", step.body, step.result]
+        parts += [str(run[name] or "") for run in detail.runs for name in ("summary", "error", "metadata")]
         parts += [f"{comment['author']}: {comment['body']}" for comment in detail.comments]
         parts += [file.filename for file in await attachments.list_attachments(tx, step.id)]
     return "\n".join(dict.fromkeys(filter(None, parts)))
