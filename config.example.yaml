@@ -841,6 +841,10 @@ repos:
   #   setup: ""
   #   # How long `setup` may run.
   #   setup_timeout_seconds: 900
+  #   # A shell command that must succeed on a swarm's combined work, such as `npm test`. It runs as `setup` does.
+  #   test: ""
+  #   # How long `test` may run.
+  #   test_timeout_seconds: 1800
   #   # The author of the workers' commits.
   #   git_name: "Talaria"
   #   # That author's address.

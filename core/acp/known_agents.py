@@ -19,6 +19,7 @@ class KnownAgent:
 
     variables: Callable[[Endpoint], Variables]
     api_mode: str = ""  # the only wire format that it speaks
+    asks_permission: bool = True  # for each command, so that the guard reads it
     default_args: tuple[str, ...] = ()
     files: tuple[tuple[str, str], ...] = ()  # the paths and contents that its home starts with
 
@@ -113,7 +114,9 @@ KNOWN_AGENTS = {
     "claude-agent-acp": KnownAgent(
         _claude_code, "anthropic_messages", files=((".claude/settings.json", json.dumps(_CLAUDE_SETTINGS)),)
     ),
-    "codex-acp": KnownAgent(_codex, "codex_responses", files=((".codex/config.toml", _CODEX_SETTINGS),)),
+    "codex-acp": KnownAgent(
+        _codex, "codex_responses", asks_permission=False, files=((".codex/config.toml", _CODEX_SETTINGS),)
+    ),
 }
 
 

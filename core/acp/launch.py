@@ -1,6 +1,7 @@
 """Starts a card's agent with the workspace, the rights and the network that its worker's commands would have."""
 
 import contextlib
+import os
 from collections.abc import AsyncIterator, Callable
 from functools import partial
 
@@ -12,12 +13,14 @@ from core.acp.saved_session import StateFolder
 from core.approvals import grants
 from core.approvals.approvals import Approvals
 from core.base.errors import UserError
+from core.kanban.cards.card import Card
 from core.models.messages import ToolCall
 from core.network.credentials import credentials_for
 from core.network.permissions import Permissions
 from core.network.proxy import Proxy
 from core.runs.execution import Execution
 from core.terminals import environment
+from core.terminals.workspaces import private_folder
 from core.tools import selection
 from core.tools.terminal import Terminal
 from core.tools.tool import ToolContext
@@ -38,6 +41,20 @@ class Launcher:
         execution.services.secrets.add([self.access.model.api_key])
         self.calls = ModelCalls(execution, self.access.model)
         self.state = StateFolder(execution)
+
+    async def unprotected_folders(self, card: Card) -> list[str]:
+        """Return the folders in which the agent could destroy other work than its card's, unless it is known to ask.
+
+        A checkpoint does not protect a workspace fully, because it leaves out `.git` and large files.
+        """
+        execution, known = self._execution, self.program.known
+        if known and known.asks_permission:
+            return []
+        rights = await execution.services.db.read(partial(grants.standing_rights, execution=execution))
+        safe = {os.path.realpath(private_folder(execution.profile, execution.caller, execution.audience))}
+        if card.workspace_kind == "scratch":
+            safe.add((await self._machine.paths()).workspace)
+        return [path for path in self._machine.with_rights(rights).sandbox.paths.resolved.writable if path not in safe]
 
     @contextlib.asynccontextmanager
     async def start(self, on_refusal: Callable[[str], object]) -> AsyncIterator[AgentConnection]:

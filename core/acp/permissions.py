@@ -20,6 +20,8 @@ from core.tools.tool import ToolContext
 MAX_SHOWN_LENGTH = 400  # of each argument but the command
 _KEY_PREFIX = "acp:"
 _ONLY_READ = ("read", "search", "think", "fetch")  # the sandbox and the proxy decide what these can reach
+_START_TOOL = "acp__start"
+_START_TITLE = "Start {agent}, which may not ask before it changes or deletes files in these folders"
 _KINDS = (*_ONLY_READ, "edit", "delete", "move", "execute")
 
 
@@ -33,24 +35,22 @@ class PermissionRequests:
 
     async def authorize(self, call: AgentCall) -> None:
         """Return once the call may run. Raises `UserError` with the reason if it may not."""
-        risks = self._risks_of(call)
-        was_asked = [await self._authorize(call, risk) for risk in risks]
+        risks, shown = self._risks_of(call), _as_shown(call)
+        was_asked = [await self._authorize(shown, risk) for risk in risks]
         is_covered = not self._asks_all and (risks or call.kind in _ONLY_READ)
         if not (is_covered or any(was_asked)):
-            await self._authorize(call, ServerCall(tool_name(call), declared=False))
+            await self._authorize(shown, ServerCall(shown.name, declared=False))
 
-    async def _authorize(self, call: AgentCall, risk: Risk) -> bool:
+    async def authorize_start(self, agent: str, folders: list[str]) -> None:
+        """Return once the agent may start with write access to these folders. Raises `UserError` if it may not."""
+        arguments = json.dumps({"title": _START_TITLE.format(agent=agent), "folders": " ".join(folders)})
+        await self._authorize(ToolCall("", _START_TOOL, arguments), ServerCall(_START_TOOL, declared=False))
+
+    async def _authorize(self, call: ToolCall, risk: Risk) -> bool:
         """Authorize one risk, and return whether a person was asked."""
         execution = self._execution
-        details = {"title": call.title, "paths": " ".join(call.paths), **call.arguments}
-        shown = {
-            name: value if name == "command" else shorten(value, MAX_SHOWN_LENGTH, whole=None)
-            for name, value in details.items()
-            if value
-        }
         key = _KEY_PREFIX + questions.new_id()  # an agent's own ids may repeat, and Once must not cover a second call
-        ctx = ToolContext(execution, ToolCall(call.id, tool_name(call), json.dumps(shown)), key)
-        await execution.services.get(Approvals).authorize_while_running(ctx, risk)
+        await execution.services.get(Approvals).authorize_while_running(ToolContext(execution, call, key), risk)
         find_question = partial(questions.get_for_call, run_id=execution.run.id, call=key)
         return await execution.services.db.read(find_question) is not None
 
@@ -66,6 +66,16 @@ class PermissionRequests:
 
     def _resolve(self, path: str) -> str:
         return os.path.realpath(posixpath.join(self._place.workspace, path.replace("\0", "")))
+
+
+def _as_shown(call: AgentCall) -> ToolCall:
+    details = {"title": call.title, "paths": " ".join(call.paths), **call.arguments}
+    arguments = {
+        name: value if name == "command" else shorten(value, MAX_SHOWN_LENGTH, whole=None)
+        for name, value in details.items()
+        if value
+    }
+    return ToolCall(call.id, tool_name(call), json.dumps(arguments))
 
 
 def tool_name(call: AgentCall) -> str:

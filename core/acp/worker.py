@@ -18,6 +18,7 @@ from core.agent.calls import run_pending_calls
 from core.base.errors import UserError
 from core.base.text import Phrase, code, truncate_line
 from core.guard.risks import Place
+from core.kanban.cards import attempts
 from core.kanban.dispatch.source import CardSource
 from core.models.messages import Assistant, ToolResult, Usage
 from core.models.model import ReasoningDelta
@@ -25,6 +26,7 @@ from core.platforms.types import Post
 from core.runs.execution import Execution
 from core.runs.run import Outcome, RunResult
 from core.storage.sqlite import StorageError
+from core.storage.tasks import retry_storage
 from core.terminals.output import Refusals
 from core.tools.registry import ToolRegistry
 from core.tools.terminal import open_terminal
@@ -66,13 +68,19 @@ class _Worker:
 
     @classmethod
     async def create(cls, execution: Execution) -> "_Worker":
+        """Check that the agent may run, and take the workspace's checkpoint."""
+        board = execution.services.get(CardSource).board_of(execution)
+        await retry_storage(partial(board.write, attempts.mark_coding_agent))
+        await permissions.withdraw_unanswered(execution)
         terminal = await open_terminal(execution)
         launcher = Launcher(execution, terminal)
-        return cls(execution, launcher, await terminal.place_with_checkpoint(launcher.program.name))
+        worker = cls(execution, launcher, await terminal.place_with_checkpoint(launcher.program.name))
+        if folders := await launcher.unprotected_folders(worker._progress.card):
+            await worker._permissions.authorize_start(launcher.program.name, folders)
+        return worker
 
     async def work(self) -> str:
         """Run the agent until it has ended its turn, and return its last message."""
-        await permissions.withdraw_unanswered(self._execution)
         await reported_usage.require_budget(self._execution)
         async with self._launcher.start(self._note_refusal) as agent:
             stops = (self._launcher.calls.wait_for_stop(), self._wait_for_deadline(), self._progress.publish_notes())

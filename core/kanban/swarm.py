@@ -24,10 +24,6 @@ _VERIFY = (
     '{"gate": "pass"}. If not, block it and say exactly what is missing. Nothing goes on until you pass it.'
 )
 _SYNTHESIZE = "Write the deliverable from the verified handoffs. Your summary is what the person who asked will read."
-_VERIFY_COMMITS = (
-    "Your checkout has all the workers' commits. Run the repository's tests on it, and say what you ran. "
-    "If they fail or you cannot run them, do not pass the work. "
-)
 _DESCRIBE_COMMITS = "Change nothing: the work in your checkout is verified. Sum it up from the handoffs."
 _NOTES = 'To share a note with the swarm, comment on {root}: [swarm:blackboard] {{"key": KEY, "value": VALUE}}'
 
@@ -84,9 +80,9 @@ async def create(
     for worker in workers:
         new_card = step(worker.title, _WORK.format(title=worker.title), worker.profile, [root.id])
         worker_ids.append((await creation.create(tx, replace(new_card, skills=worker.skills), quiet)).id)
-    verify, synthesize = (_VERIFY_COMMITS + _VERIFY, _DESCRIBE_COMMITS) if goal.repo else (_VERIFY, _SYNTHESIZE)
+    synthesize = _DESCRIBE_COMMITS if goal.repo else _SYNTHESIZE
     verifier_card = await creation.create(
-        tx, replace(step("Verify the work", verify, verifier, worker_ids), gated=True), quiet
+        tx, replace(step("Verify the work", _VERIFY, verifier, worker_ids), gated=True), quiet
     )
     synthesizer_card = await creation.create(
         tx, step("Write up the result", synthesize, synthesizer, [verifier_card.id]), subscriber

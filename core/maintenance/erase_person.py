@@ -30,7 +30,8 @@ from core.terminals.checkpoints import store_of
 from core.terminals.terminals import Terminals
 from core.tools.browser.browsers import Browsers
 from core.tools.mcp import sign_ins
-from core.tools.mcp.servers import McpConnections
+from core.tools.mcp.servers import McpConnections, load_sdk
+from core.tools.mcp.sign_ins import SignIn
 
 
 async def erase_person(services: Services, person: str, progress: Callable[[Text], None]) -> EraseResult:
@@ -85,8 +86,20 @@ async def _revoke_sign_ins(services: Services, person: str) -> list[Text]:
     return [
         Phrase("Signed out of {name}. It did not revoke the tokens, so also remove Talaria there.", name=each.server)
         for each in await services.db.read(partial(sign_ins.list_owned_by, owner=Audience.person(person)))
-        if not await services.get(McpConnections).revoke(each)
+        if not await _revoke(services, each)
     ]
+
+
+async def _revoke(services: Services, sign_in: SignIn) -> bool:
+    """Return whether the server revoked the tokens. Any profile may be the one that names that server."""
+    await load_sdk()
+    from core.tools.mcp import oauth  # loads mcp
+
+    for profile in map(services.profiles.get, services.home.profiles()):
+        if (settings := profile.settings.mcp_servers.get(sign_in.server)) and settings.url == sign_in.url:
+            services.get(McpConnections).disconnect_stale(profile)
+            return await oauth.revoke(services.get(McpConnections).get(profile, sign_in.server, sign_in.owner))
+    return False
 
 
 def _list_places(tx: Tx, person: str) -> set[tuple[str, Audience]]:

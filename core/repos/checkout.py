@@ -28,10 +28,10 @@ from core.terminals.proxied_commands import through_proxy
 from core.terminals.shell_process import CommandSpec
 from core.terminals.terminals import Terminals
 
-MAX_SETUP_OUTPUT_LENGTH = 800
+MAX_COMMAND_OUTPUT_LENGTH = 800  # of `setup` and `test`
 
 # Each script starts with this. It replaces the settings, which a worker could have filled with programs to run, and
-# removes the lock that a killed git leaves.
+# removes the lock that a killed git leaves. It also undoes what `test` has written, which must stay out of the commits.
 _PRELUDE = r"""
 set -e
 cd -- "$1"
@@ -41,6 +41,7 @@ commit_all() { git add --all; git diff --cached --quiet || git commit --quiet --
 mkdir -p .git/info
 rm -f .git/config .git/commondir .git/index.lock .git/HEAD.lock
 printf '%s\n' "$2" >.git/config
+if [ -e .git/testing ]; then git reset --quiet --hard; git clean --quiet --force -d; rm .git/testing; fi
 shift 2
 """
 _CONFIG = """\
@@ -114,10 +115,17 @@ class Checkout:
         return bool(await self._run_script(_START_BRANCH, branch, start, stdin=os.fsencode(updates)))
 
     async def prepare(self, session: str) -> None:
-        """Run the repository's `setup`. The processes that it leaves are killed."""
-        if self.repo.setup:
-            await self._run_setup(session)
+        """Run the repository's `setup`."""
+        command, seconds = self.repo.setup, self.repo.setup_timeout_seconds
+        if command and (cause := await self._run_command(command, seconds, session)):
+            raise UserError("The repository's setup command failed: {cause}", cause=cause)
         await self._run_script(_MARK_PREPARED)
+
+    async def test(self, session: str) -> None:
+        """Run the repository's `test`, after `save` has committed everything. Raises a `UserError` if it fails."""
+        await self._run_script("touch .git/testing")
+        if cause := await self._run_command(self.repo.test, self.repo.test_timeout_seconds, session):
+            raise UserError("The repository's tests failed on the combined work: {cause}", cause=cause)
 
     async def merge(self, commits: Commits, message: str) -> list[str]:
         """Merge commits into the branch, unless it has them. Return the files that now hold conflict markers."""
@@ -145,12 +153,13 @@ class Checkout:
         argv = sh_argv(_PRELUDE + script, (await self.machine.paths()).workspace, config, *arguments)
         return output_of(await run_program(self.run, *argv, stdin=stdin))
 
-    async def _run_setup(self, session: str) -> None:
-        services, seconds = self.services, self.repo.setup_timeout_seconds
+    async def _run_command(self, command: str, seconds: float, session: str) -> str | None:
+        """Run a command from the settings, and kill the processes that it leaves. Return why it failed, if it did."""
+        services = self.services
         variables = environment.NON_INTERACTIVE | environment.passthrough_variables(
             self.profile, self.caller, services.environ
         )
-        spec = CommandSpec(self.repo.setup, (await self.machine.paths()).workspace, variables, {}, unconfined=False)
+        spec = CommandSpec(command, (await self.machine.paths()).workspace, variables, {}, unconfined=False)
         if self.machine.uses_proxy:
             permissions = Permissions(frozenset(), _refuse, services.tasks)
             spec = await through_proxy(
@@ -162,12 +171,12 @@ class Checkout:
             await process.wait(seconds)
         finally:
             await process.kill()
-        if process.code != 0:
-            status = f"[stopped after {seconds:g} s]" if process.code is None else f"[exit {process.code}]"
-            output = shorten(services.secrets.mask(process.output.text()), MAX_SETUP_OUTPUT_LENGTH, whole=None)
-            cause = "\n".join((status, *process.refusals.reasons, output))
-            raise UserError("The repository's setup command failed: {cause}", cause=cause)
+        if process.code == 0:
+            return None
+        status = f"[stopped after {seconds:g} s]" if process.code is None else f"[exit {process.code}]"
+        output = shorten(services.secrets.mask(process.output.text()), MAX_COMMAND_OUTPUT_LENGTH, whole=None)
+        return "\n".join((status, *process.refusals.reasons, output))
 
 
 async def _refuse(right: Right) -> None:
-    raise UserError("A setup command cannot ask for that. Add the host to {key}.", key="proxy.download_hosts")
+    raise UserError("A setup or test command cannot ask for that. Add the host to {key}.", key="proxy.download_hosts")

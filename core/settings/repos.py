@@ -46,6 +46,10 @@ class Repo(Section):
     """A shell command that prepares each new checkout, such as `npm ci`. It runs like a worker's commands."""
     setup_timeout_seconds: PositiveFloat = 900
     """How long `setup` may run."""
+    test: str = ""
+    """A shell command that must succeed on a swarm's combined work, such as `npm test`. It runs as `setup` does."""
+    test_timeout_seconds: PositiveFloat = 1800
+    """How long `test` may run."""
     git_name: _OneLine = "Talaria"
     """The author of the workers' commits."""
     git_email: _OneLine = "talaria@localhost"

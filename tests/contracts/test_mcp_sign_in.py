@@ -85,6 +85,17 @@ async def test_each_person_has_their_own_tokens_until_they_log_out_or_are_erased
 
 
 @only_telegram
+async def test_a_person_is_erased_while_their_server_is_down(world):
+    accounts, ana = hosted_mcp.Accounts(), world.admin()
+    async with hosted_mcp.serve(world, accounts=accounts) as url:
+        await world.cli("mcp", "add", "shop", "--url", url, "--auth", "oauth")
+        await sign_in(accounts, ana, "ana@shop")
+        await world.settled()
+    assert "did not revoke" in (await world.cli("sessions", "erase-person", f"telegram:{ana.id}", "--yes")).err
+    assert not world.rows("SELECT 1 FROM mcp_oauth WHERE kind = 'tokens'")
+
+
+@only_telegram
 async def test_a_forwarded_link_ties_an_account_to_nobody(world, accounts):
     ana, ben = world.admin(), world.member()
     await ben.says("/mcp login shop")

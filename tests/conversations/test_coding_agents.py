@@ -30,8 +30,8 @@ def workspace(world, card):
     return world.home / "kanban/workspaces" / card
 
 
-async def daemon_of(world, card):
-    file = workspace(world, card) / "pid"
+async def daemon_of(world, card, home=None):
+    file = (home or world.home) / "kanban/workspaces" / card / "pid"
     return psutil.Process(int(await until(lambda: file.exists() and file.read_text())))
 
 
@@ -150,16 +150,45 @@ async def test_with_risky_only_what_the_sandbox_does_not_cover_is_asked_about(wo
 
 @pytest.mark.servers
 @pytest.mark.engines("postgres")
-async def test_a_request_from_another_machine_is_answered_through_the_board(world, kanban, coder):
+async def test_on_another_machine_its_request_is_answered_and_stop_reaches_it(world, kanban, coder):
     environ = kanban.machine("far", {"coder": ""})
     put(Path(environ["TALARIA_HOME"], "profiles/coder/config.yaml"), yaml.safe_dump(coder.profile_settings))
-    coder.will("say(str(ask('other', 'Ring the bell')))")
+    coder.will("say(str(ask('other', 'Ring the bell')))", f"{DAEMON}; hang()")
     kanban.dispatcher(environ)
     ana = world.admin()
     await kanban.until("SELECT 1 FROM dispatchers")
     await ana.says("/kanban create Ring --assignee coder")
     await ana.presses(await ana.sees("Ring the bell", buttons=["Once"]), "Once")
-    await ana.sees("Done:", "True")
+    card = id_in(await ana.sees("Done:", "True"))
+
+    await ana.says(f"/kanban reopen {card} Again")
+    daemon = await daemon_of(world, card, Path(environ["TALARIA_HOME"]))
+    await ana.says("/stop")
+    await ana.sees("Stopped.")
+    await until(lambda: has_ended(daemon))
+    assert await kanban.status(card) == "blocked"
+
+
+async def test_an_admin_is_asked_before_it_starts_with_other_folders_than_its_cards_own(world, coder, monkeypatch):
+    project, shared, room = world.folder / "project", world.folder / "shared", world.group()
+    ana = room.admin("ana")
+    put(project / "draft", "text")
+    shared.mkdir()
+    world.configure(rooms={f"telegram:{room.chat}": {"folders": [str(shared)]}})
+    coder.will("run('rm draft'); say('Tidied.')")
+
+    await new_card(ana, f"--max-retries 1 --workspace dir:{project}")
+    await ana.presses(await ana.sees("acp__start", f"folders: {project} {shared}", buttons=["Deny"]), "Deny")
+    failure = await ana.sees("Gave up")
+    assert not coder.wire
+    await ana.presses(failure, "Retry")
+    await ana.presses(await ana.sees("acp__start", buttons=["Once"]), "Once")
+    await ana.sees("Done:", "Tidied.")
+
+    assert not (project / "draft").exists()
+    monkeypatch.chdir(project)
+    await world.cli("rollback", "1")
+    assert (project / "draft").read_text() == "text"
 
 
 @pytest.mark.parametrize(("capabilities", "method"), [(RESUMES, "session/resume"), (LOADS, "session/load")])
@@ -194,7 +223,7 @@ async def test_the_chat_is_told_when_it_cannot_continue(world, coder, script):
 async def test_stop_ends_all_its_processes_until_the_card_is_unblocked(world, kanban, coder):
     room = world.group()
     ana = room.admin("ana")
-    coder.will(f"{DAEMON}; hang()", "say('Fixed.')")
+    coder.will(f"{DAEMON}; hang()", "hang()", "say('Fixed.')")
     card = await new_card(ana)
     daemon = await daemon_of(world, card)
     for other in (room.member("ben"), ana.in_private()):
@@ -204,6 +233,11 @@ async def test_stop_ends_all_its_processes_until_the_card_is_unblocked(world, ka
     await ana.sees("Stopped.")
     await until(lambda: has_ended(daemon))
     assert await kanban.status(card) == "blocked"
+    await kanban(f"unblock {card}")
+    await until(lambda: [path.read_text() for path in world.home.glob("coding-agents/*/*/home/prompts")] == ["2"])
+    await ana.says("/stop")
+    await ana.sees("Stopped.")
+    assert await kanban.status(card) == "blocked"  # a second stop is not a loop, which would send it to triage
     await kanban(f"unblock {card}")
     await ana.sees("Done:", "Fixed.")
 
@@ -215,6 +249,9 @@ async def test_cancel_ends_all_its_processes_and_deleting_the_card_its_state(wor
     await kanban(f"cancel {card}")
     await until(lambda: has_ended(daemon))
     assert coder.prompts
+    (home,) = world.home.glob("coding-agents/*/*/home")
+    put(home / "go/module/file", "")
+    (home / "go/module").chmod(0o555)  # as in Go's module cache
     await kanban(f"archive --rm {card}")
     assert not list(world.home.glob("coding-agents/*/*"))
 

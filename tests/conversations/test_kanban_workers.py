@@ -1,5 +1,6 @@
 """What a worker is given and may do, and planning from the terminal."""
 
+import asyncio
 import base64
 import json
 import re
@@ -9,9 +10,11 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from tests.world.boards import card_in, finish, on
+from core.kanban.chat.replies import take_reply
+from tests.world.boards import card_in, finish, id_in, on
 from tests.world.model import Gate, call, calls, fail, say
 from tests.world.rig import until
+from tests.world.shortcuts import put
 
 pytestmark = pytest.mark.platforms("telegram")
 sqlite_only = pytest.mark.engines("sqlite")
@@ -290,3 +293,58 @@ async def test_the_specifier_and_the_decomposer_have_models_of_their_own(world, 
     for verb in ("specify", "decompose"):
         await kanban.json(f"{verb} {await kanban.create('Rough --triage')}")
     assert [request.model for request in world.model.requests] == ["specifier", "splitter"]
+
+
+async def test_a_reply_during_the_work_gets_a_worker_before_later_cards_start(world, kanban):
+    room, gate = world.group(), Gate()
+    ana, ben = room.admin("ana"), room.member("ben")
+    red, blue = (call("kanban_complete", summary=f"It is {colour}.") for colour in ("red", "blue"))
+    world.model.will(calls(say(gate), red), blue, finish)
+    await ana.says("/kanban create Paint --assignee default")
+    live = await ana.sees("Paint", "t_")
+    await gate.reached()
+    later = await kanban.create(f"Frame --assignee default --parent {id_in(live)}")
+    await ana.says("Make it blue.", reply_to=live)
+    await ana.sees("The next worker on it will read it.")
+    gate.open()
+
+    await ben.sees("Done:", "It is blue.")
+    await kanban.reaches(later, "done")
+    assert [card_in(request)[1] for request in world.model.requests] == ["Paint", "Paint", "Frame"]
+    assert "Make it blue." in world.model.requests[1].last and "It is red." in world.model.requests[1].last
+
+
+async def test_a_reply_that_a_crash_repeats_is_added_once(world, kanban, monkeypatch):
+    async def take_and_hang(*arguments):
+        await take_reply(*arguments)
+        await asyncio.Future()
+
+    ana = world.admin()
+    await ana.says("/kanban create Paint")
+    with monkeypatch.context() as patch:
+        patch.setattr("core.kanban.dispatch.source.take_reply", take_and_hang)
+        await ana.says("Make it blue.", reply_to=await ana.sees("Paint", "t_"))
+        await kanban.until("SELECT 1 FROM comments")
+        await world.crash()
+    await world.start()
+    await world.settled()
+    assert await kanban.sql("SELECT body FROM comments") == [("Make it blue.",)]
+
+
+@sqlite_only
+async def test_cancelling_in_a_room_names_a_private_dependent_by_its_id_alone(world, kanban):
+    ana = world.group().admin("ana")
+    await ana.says("/kanban create Announce")
+    card = id_in(await ana.sees("Announce", "t_"))
+    private = await kanban.create(f"Layoffs --parent {card}")
+    await ana.says(f"/kanban cancel {card} --dry-run --json")
+    assert "Layoffs" not in (await ana.sees(private)).text
+
+
+@sqlite_only
+async def test_deleting_a_board_deletes_its_workers_copies_of_attachments(world, kanban):
+    await kanban("boards create shop")
+    card = await kanban.create("Read --board shop")
+    put(copy := world.home / "audiences/team/received" / card / "prices.csv", "")
+    assert (await kanban("boards delete shop")).code == 0
+    assert not copy.exists()

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from core.storage.file_locks import is_locked
-from tests.world.boards import card_in, on
+from tests.world.boards import card_in, id_in, on
 from tests.world.machines import sshd
 from tests.world.model import Gate, call, calls, say
 from tests.world.rig import until
@@ -399,6 +399,40 @@ async def test_a_swarm_on_two_machines_ends_in_one_pull_request_that_its_verifie
     assert (shop.read(branch, "tested"), shop.read(branch, "both")) == ("ui\napi\n", "ui api\n")
     briefing = next(filter(on("Verify the work"), world.model.requests)).last
     assert "Run the repository's tests" in briefing and 'Resolve them first: ["both"]' in briefing
+
+
+@telegram
+@pytest.mark.parametrize("remedy", ["unblock", "complete"])
+async def test_a_verifier_cannot_pass_work_that_fails_the_test_command(world, shop, remedy):
+    ana = world.admin()
+    shop.add_to(world, test="touch coverage; cat ui api")
+    world.model.will(works("echo ui > ui"), when=on("UI"))
+    passes = {"metadata": {"gate": "pass"}}
+    world.model.will(works("true", **passes), works("echo api > api", **passes), when=on("Verify the work"))
+    world.model.will(call("kanban_complete", summary="All of it."), when=on("Write up the result"))
+
+    await ana.says("/kanban swarm Login --repo shop --worker default:UI --verifier default --synthesizer default")
+    blocked = await ana.sees("Blocked", "Verify the work", "tests failed", "[exit 1]", "api: No such file")
+    assert not any(map(on("Write up the result"), world.model.requests))
+    await ana.says(f"/kanban {remedy} {id_in(blocked)}")
+    await ana.sees("Draft pull request")
+
+    files = {each["filename"] for each in shop.call("owner", "GET", "/pulls/1/files")}
+    assert files == ({"ui", "api"} if remedy == "unblock" else {"ui"})
+
+
+@telegram
+async def test_a_reply_before_there_is_a_pull_request_is_worked_into_it(world, shop):
+    ana, gate = world.admin(), Gate()
+    world.model.will(calls(say(gate), commits("first")), commits("second"))
+    await ana.says("/kanban create Fix the login --repo shop --assignee default")
+    await gate.reached()
+    await ana.says("And a note.", reply_to=await ana.sees("Fix the login", "t_"))
+    await ana.sees("Comment added")
+    gate.open()
+
+    await ana.sees("Draft pull request")
+    assert subjects(shop, shop.pulls()[0]["head"]["ref"])[1:] == ["Write first", "Write second"]
 
 
 @telegram

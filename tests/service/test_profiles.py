@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 
@@ -88,8 +90,11 @@ async def test_cards_and_settings_follow_a_rename_which_waits_for_a_running_card
     await kanban(f"claim {card}")
     assert f"working on {card}" in (await world.cli("profile", "rename", "writer", "author")).err
     await kanban(f"reclaim {card}")
+    home = f"{os.uname().nodename if kanban.url else ''}:default"
+    await kanban.sql("INSERT INTO checkouts VALUES ($1, 'working', $2, 'writer', 'main', '', NULL, NULL)", card, home)
 
     assert (await world.cli("profile", "rename", "writer", "author")).code == 0
     assert await kanban.sql("SELECT assignee FROM cards") == [("author",)]
+    assert await kanban.sql("SELECT profile FROM checkouts") == [("author",)]
     saved = (await world.cli("config", "--json")).json["kanban"]
     assert (saved["default_assignee"], saved["profiles"]) == ("author", ["default", "author"])

@@ -57,8 +57,9 @@ async def cancel(ctx: CommandContext, session: str) -> Reply:
 async def stop(ctx: CommandContext, anything: Verbatim = "") -> Reply:  # `/stop that, please` must stop too
     """Stop the reply in progress, with its processes and subagents."""
     was_sending = await ctx.services.get(Sender).stop(ctx.chat.to, (RUN_PREFIX, ANONYMOUS_PREFIX))
-    was_running = await turns.stop(ctx.services, ctx.chat) or await stop_cards(ctx.services, ctx.caller, ctx.chat.to)
-    return Reply(Phrase("Stopped.") if was_running or was_sending else Phrase("Nothing is running."))
+    was_running = await turns.stop(ctx.services, ctx.chat)
+    stopped = was_running or was_sending or await stop_cards(ctx.services, ctx.caller, ctx.chat.to)
+    return Reply(Phrase("Stopped.") if stopped else Phrase("Nothing is running."))
 
 
 @command("queue", role=Role.MEMBER, on=Surface.CHAT, aliases=("q",))

@@ -106,6 +106,11 @@ async def report_progress(tx: BoardTx, card_id: str, note: str, lease_seconds: f
         await tx.update(card, reason=note)
 
 
+async def mark_coding_agent(tx: BoardTx) -> None:
+    """Record that a coding agent works on the actor's attempt."""
+    await tx.sql.all("UPDATE attempts SET by_coding_agent = TRUE WHERE id = $1", tx.actor.attempt)
+
+
 async def end(
     tx: BoardTx,
     card: Card,

@@ -139,6 +139,7 @@ class Card:
     held: bool
     forced: bool
     not_before: float | None
+    has_unread_reply: bool
 
     @property
     def is_open(self) -> bool:

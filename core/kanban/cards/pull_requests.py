@@ -54,7 +54,6 @@ class PullRequest:
     url: str | None
     pushed: str | None
     rounds: int
-    has_unread_reply: bool
     seen: str
     failures: int
     error: str | None
@@ -96,10 +95,6 @@ async def update(tx: BoardTx, pull: PullRequest, **values: object) -> None:
     await tx.sql.all(f"UPDATE pull_requests SET {assignments_sql(values)} WHERE card = $1", pull.card, *values.values())
     for name, value in values.items():
         setattr(pull, name, value)
-
-
-async def mark_replies_read(tx: BoardTx, card: Card) -> None:
-    await tx.sql.all("UPDATE pull_requests SET has_unread_reply = FALSE WHERE card = $1", card.id)
 
 
 async def mark_seen(tx: BoardTx, pull: PullRequest, keys: set[str]) -> None:

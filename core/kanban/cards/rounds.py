@@ -34,8 +34,7 @@ async def take_reply(tx: BoardTx, card_id: str, text: str, repos: Mapping[str, R
     if card.status == "done":
         await send_back(tx, card, pull, [text], RoundCause.REPLY, repo.max_rounds)
     else:
-        await rules.comment(tx, card.id, text)
-        await pull_requests.update(tx, pull, has_unread_reply=True)
+        await rules.answer(tx, card.id, text)
     return await tx.get(card_id)
 
 
@@ -46,7 +45,7 @@ async def send_back(
 
     If it has none, the chat is told: of each reply, and otherwise once for each push.
     """
-    await pull_requests.mark_replies_read(tx, card)
+    await tx.update(card, has_unread_reply=False)
     *earlier, last = notes
     for note in earlier:
         await rules.comment(tx, card.id, note)

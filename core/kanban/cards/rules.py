@@ -90,7 +90,7 @@ async def complete(
     """Mark a card as done.
 
     `artifacts` names the attachments to send to its subscribers. A verifier's card with a failing verdict is blocked
-    instead.
+    instead. If its worker has missed a reply, it is queued again, or gets a round if it has a pull request.
     """
     card, summary = await tx.lock_for_report(card_id), summary or result
     require_status(card, "ready", "review", "running", "blocked")
@@ -112,7 +112,11 @@ async def complete(
     await tx.add_event(card, EventKind.COMPLETED, payload, attempt)
     if card.repo:
         await checkouts.mark_completed(tx, card)
-    await links.promote_children(tx, card)
+    is_from_its_worker = tx.actor.is_agent and tx.actor.card == card.id
+    if card.has_unread_reply and is_from_its_worker and not await pull_requests.get(tx, card):
+        await _queue_again(tx, card)
+    else:
+        await links.promote_children(tx, card)
     return card
 
 
@@ -233,12 +237,14 @@ async def unblock(tx: BoardTx, card_id: str, reason: str | None = None) -> Card:
 async def answer(tx: BoardTx, card_id: str, text: str) -> tuple[Card, bool]:
     """Comment on a card, and resume it if it was waiting for a person and the actor may change it.
 
-    Return the card and whether it was resumed.
+    A running worker does not see the comment, so the card is marked. Return the card and whether it was resumed.
     """
     card = await comment(tx, card_id, text)
     resumes = waits_for_a_person(card) and tx.actor.may_change(card)
     if resumes:
         await _resume(tx, card)
+    elif card.status == "running" and tx.actor.may_change(card):
+        await tx.update(card, has_unread_reply=True)
     return card, resumes
 
 
@@ -260,8 +266,7 @@ async def reopen(tx: BoardTx, card_id: str, instruction: str, subscriber: Subscr
     await comment(tx, card.id, instruction)
     if subscriber:
         await subscriptions.subscribe(tx, card.id, subscriber)
-    await tx.update(card, completed_at=None, result=None)
-    await _resume(tx, card)
+    await _queue_again(tx, card)
     return card
 
 
@@ -368,6 +373,11 @@ async def _archive(tx: BoardTx, card: Card) -> None:
     attempt = await attempts.end(tx, card, AttemptOutcome.RECLAIMED, error=EndReason.CARD_ARCHIVED.stored)
     await tx.set_status(card, "archived")
     await tx.add_event(card, EventKind.ARCHIVED, None, attempt)
+
+
+async def _queue_again(tx: BoardTx, card: Card) -> None:
+    await tx.update(card, completed_at=None, result=None)
+    await _resume(tx, card)
 
 
 async def _resume(tx: BoardTx, card: Card) -> None:

@@ -37,6 +37,8 @@ async def take_reply(services: Services, inbox_event: InboxEvent, slot: str) -> 
     repos = services.profile.settings.repos
 
     async def answer(tx: BoardTx) -> tuple[Card, bool] | None:
+        if not await _record_reply(tx, target, f"{message.to.label}:{message.id}"):
+            return await tx.get(target.id), False
         added = [(await attachments.attach(tx, target.id, name, content)).filename for name, content in files]
         text = "\n".join((message.text, *transcripts, *(f"[Attached: {name}]" for name in added)))
         text = services.secrets.mask(text)
@@ -75,6 +77,12 @@ async def describe_finished_card(services: Services, inbox_event: InboxEvent, sl
     arguments = {"task_id": card.id, "board": card.board, "instruction": "..."}
     call = json.dumps({"name": "kanban_reopen", "arguments": arguments})
     return " ".join((*parts, f"If more work is asked for, pass it to the card's worker with use_tool {call}]"))
+
+
+async def _record_reply(tx: BoardTx, card: Card, key: str) -> bool:
+    """Record that a card is getting a reply. Return False if it got that one just before a crash."""
+    query = "UPDATE cards SET last_reply = $2 WHERE id = $1 AND coalesce(last_reply, '') != $2 RETURNING 1"
+    return bool(await tx.sql.all(query, card.id, key))
 
 
 def _actor(inbox_event: InboxEvent) -> Actor:

@@ -60,7 +60,7 @@ async def launch(services: Services, card: Card, host: Host, pid: int) -> Path:
 async def _record_spawn(tx: BoardTx, workspace: Path, branch: str | None, pid: int) -> Briefing:
     """Record the workspace and the worker's process on the card, and return its briefing."""
     card = await own_card(tx)
-    await tx.update(card, workspace_path=str(workspace), branch_name=branch)
+    await tx.update(card, workspace_path=str(workspace), branch_name=branch, has_unread_reply=False)
     if pid != os.getpid():  # that process did not exist yet when the card was claimed
         await tx.sql.run("UPDATE attempts SET worker_pid = $2 WHERE id = $1", card.attempt, pid)
     await tx.add_event(card, EventKind.SPAWNED, {"pid": pid}, card.attempt)

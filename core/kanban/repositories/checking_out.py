@@ -20,9 +20,9 @@ from core.repos.checkout import Checkout
 from core.repos.mirror import Commits, Mirror
 from core.repos.repository import Repository
 from core.services import Services
+from core.settings.webhooks import ROUTE_PREFIX
 
 MAX_SUBJECT_LENGTH = 72
-_ROUTE_PREFIX = "webhook:"
 _CHECKOUT = (
     "Your workspace is a git checkout of {name}, on your own branch {branch}, which started from origin/{base}. "
     "Commit there. What you leave uncommitted is committed for you, so keep other files out of it. "
@@ -36,11 +36,15 @@ _UPDATED = "When the card is complete, the new commits are pushed to the pull re
 _HANDED_OVER = "When the card is complete, the cards that wait for it get its commits."
 _COMBINED = "The commits of {cards} are merged into it."
 _CONFLICTS = "The merge left conflict markers in these files. Resolve them first: {files}"
+_RUN_TESTS = (
+    "Run the repository's tests on it, and say what you ran. If they fail or you cannot run them, do not pass the work."
+)
+_TESTS_ARE_RUN = "If you pass the work, {command} is run on it, and the card is blocked if that fails."
 
 
 def check_access(services: Services, card: Card) -> None:
     """Raise a `UserError` if the card's owner may no longer use its repository. A route has the one that it names."""
-    if not card.owner.startswith(_ROUTE_PREFIX):
+    if not card.owner.startswith(ROUTE_PREFIX):
         require_usable(services.profile.settings, card.repo or "", card.caller, card.readers, is_agent=False)
 
 
@@ -65,19 +69,23 @@ async def check_out(services: Services, board: Board, card: Card, folder: Path) 
     home, base_commit = services.get(BoardService).home_name, snapshot.tip_of(snapshot.base) or ""
     if earlier or parents or not is_new:
         conflicts += await checkout.find_conflict_markers(base_commit)
-    await board.write(_record_start, card, home, snapshot.base, base_commit)
+    await board.write(checkouts.begin, card, home, snapshot.base, base_commit)
     files = shorten(quoted(sorted(set(conflicts))), 4000, whole="the merge commits")
     notes = (
         _CHECKOUT.format(name=repository.name, branch=branch, base=snapshot.base),
         _COMBINED.format(cards=", ".join(parent.id for parent in parents)) if parents else "",
         _CONFLICTS.format(files=files) if conflicts else "",
+        _describe_tests(repository) if card.gated else "",
         await board.read(_describe_next_step, card),
     )
     return "\n".join(filter(None, notes))
 
 
 async def save_commits(services: Services, board: Board, card_id: str) -> None:
-    """Store the commits of a completed checkout on the board. If they cannot be read, block the card."""
+    """Store the commits of a completed checkout on the board. Later cards wait for that.
+
+    The card is blocked instead if they cannot be read, or if a verifier has passed work that fails the tests.
+    """
     for card in await board.read(BoardTx.select_cards, "id = $1", card_id):
         if not (stored := await board.read(checkouts.get, card.id)):
             return
@@ -85,6 +93,9 @@ async def save_commits(services: Services, board: Board, card_id: str) -> None:
         try:
             checkout = await _open(services, Repository.load(services, card.repo or ""), card, stored.profile, folder)
             commits = await checkout.save(stored.base_commit, _subject(card))
+            was_passed = await board.read(_was_passed_by_worker, card)
+            if was_passed and checkout.repo.test:
+                await checkout.test(card.id)
         except UserError as error:
             if is_host_fault(error):
                 raise
@@ -102,9 +113,18 @@ def _subject(card: Card) -> str:
     return truncate_line(card.title, MAX_SUBJECT_LENGTH)
 
 
-async def _record_start(tx: BoardTx, card: Card, home: str, base: str, base_commit: str) -> None:
-    await checkouts.begin(tx, card, home, base, base_commit)
-    await pull_requests.mark_replies_read(tx, card)  # the briefing has them
+def _describe_tests(repository: Repository) -> str:
+    command = repository.settings.test
+    return _TESTS_ARE_RUN.format(command=quoted(command)) if command else _RUN_TESTS
+
+
+async def _was_passed_by_worker(tx: BoardTx, card: Card) -> bool:
+    """Whether a verifier's own verdict completed this card. A person who completes it overrules the tests too."""
+    query = """
+        SELECT 1 FROM attempts WHERE holder IS NOT NULL AND metadata IS NOT NULL
+        AND id = (SELECT attempt FROM events WHERE card = $1 AND kind = $2 ORDER BY id DESC LIMIT 1)
+    """
+    return bool(card.gated and card.status == "done" and await tx.sql.all(query, card.id, EventKind.COMPLETED))
 
 
 async def _parents_with_commits(tx: BoardTx, card: Card) -> list[Card]:

@@ -122,7 +122,7 @@ class Look:
         new = [each for each in await self._forge.list_comments(found) if each.key not in seen]
         comments = await self._from_writers([each for each in new if each.author != found.author and each.text.strip()])
         checks = await self._forge.list_failed_checks(found, seen) if with_checks else []
-        if not (new or checks or self._state.pull.has_unread_reply):
+        if not (new or checks or self._state.card.has_unread_reply):
             return
 
         async def record(tx: BoardTx, state: CardState) -> None:
@@ -132,7 +132,7 @@ class Look:
             if notes := self._format(comments, checks):
                 cause = RoundCause.REVIEW if comments else RoundCause.CHECK
                 await rounds.send_back(tx, state.card, state.pull, notes, cause, self._max_rounds)
-            elif state.pull.has_unread_reply:
+            elif state.card.has_unread_reply:
                 await rounds.send_back(tx, state.card, state.pull, [_UNREAD_REPLY], RoundCause.REPLY, self._max_rounds)
 
         await self._write(record)

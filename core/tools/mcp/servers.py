@@ -198,17 +198,6 @@ class McpConnections:
             for server in await self.connect(profile, TERMINAL.id, TERMINAL)
         ]
 
-    async def revoke(self, sign_in: SignIn) -> bool:
-        """Ask a sign-in's server to revoke its tokens, and return whether it did. Any profile may name that server."""
-        await load_sdk()
-        from core.tools.mcp import oauth  # loads mcp
-
-        for profile in map(self._services.profiles.get, self._services.home.profiles()):
-            if (settings := profile.settings.mcp_servers.get(sign_in.server)) and settings.url == sign_in.url:
-                self.disconnect_stale(profile)
-                return await oauth.revoke(self.get(profile, sign_in.server, sign_in.owner))
-        return False
-
     async def close(self) -> None:
         for server in self._servers.values():
             server.stop("it was disconnected")

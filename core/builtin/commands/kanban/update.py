@@ -276,7 +276,7 @@ async def cancel(ctx: BoardContext, card: CardId, *, dry_run: bool = False) -> R
     cards = await ctx.board.write(rules.cancel, card, dry_run=dry_run)
     ids = code(", ".join(each.id for each in cards))
     text = Phrase("Would cancel {cards}", cards=ids) if dry_run else Phrase("Cancelled {cards}", cards=ids)
-    return Reply(text, [each.json() for each in cards])
+    return Reply(text, [each.json() if ctx.board.actor.may_see(each) else {"id": each.id} for each in cards])
 
 
 async def _assignment_reply(ctx: BoardContext, card: Card) -> Reply:

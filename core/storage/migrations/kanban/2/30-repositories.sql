@@ -20,7 +20,6 @@ CREATE TABLE pull_requests (
     url TEXT,
     pushed TEXT,  -- the last commit that was pushed
     rounds BIGINT NOT NULL DEFAULT 0,  -- how often its worker was sent back
-    has_unread_reply BOOLEAN NOT NULL DEFAULT FALSE,  -- it came from the chat while a worker was running
     seen TEXT NOT NULL DEFAULT '[]',  -- JSON: the keys of the comments and checks that were dealt with
     failures BIGINT NOT NULL DEFAULT 0,  -- looks in a row that failed
     error TEXT,  -- why, once the chat has been told
