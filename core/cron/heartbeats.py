@@ -11,7 +11,7 @@ from core.chat import turns
 from core.cron import jobs
 from core.models.messages import User
 from core.platforms.audience import Audience
-from core.platforms.types import Post, Role
+from core.platforms.types import Post
 from core.runs import rows
 from core.runs.observer import RunObserver
 from core.runs.queue import RunQueue
@@ -74,18 +74,17 @@ def fire_due(services: Services, tx: Tx, limit: int) -> None:
 def _fire(services: Services, tx: Tx, session: sessions.Session) -> None:
     heartbeat = get(tx, session.id)
     assert heartbeat and heartbeat.spec.origin
-    to, caller, conversation = heartbeat.spec.origin, heartbeat.spec.caller, session.conversation or ""
-    role = authorization.assumed_role(tx, services.profile.settings, caller.id, to)
+    to, conversation = heartbeat.spec.origin, session.conversation or ""
+    caller = authorization.current_caller(tx, services.profile.settings, heartbeat.spec.caller, to)
     # `/new` replaces a session, and `/resume` can move one to other readers.
-    is_in_place = sessions.current(tx, conversation) == session.id and session.audience == Audience.of(to, caller.id)
-    if role is None or not is_in_place:
+    is_current = sessions.current(tx, conversation) == session.id
+    if not (caller and is_current and session.audience == Audience.of(to, caller.id)):
         clear(tx, session.id)
         return
     now, interval = time.time(), 60 * heartbeat.minutes
     is_busy = rows.list_open(tx, session.id, limit=1) or inbox_rows.has_pending(tx, conversation)
     next_at = (now if is_busy else min(session.active_at, now)) + interval
     if next_at <= now:
-        caller = caller if role is Role.ADMIN else replace(caller, role=Role.MEMBER)
         services.get(RunQueue).enqueue(tx, session.id, replace(heartbeat.spec, caller=caller))
         next_at = now + interval
     tx.run("UPDATE heartbeats SET next_at = ? WHERE session = ?", next_at, session.id)

@@ -1,12 +1,10 @@
 """Checks who may have which job. The checks run when a job is created or changed, and again each time it fires."""
 
-from dataclasses import replace
-
 from core.base.errors import UserError
 from core.cron import targets
 from core.cron.jobs import Job
 from core.models.model import ModelChoice
-from core.platforms.types import OPERATOR, Address, Caller, Role
+from core.platforms.types import Address, Caller
 from core.services import Services
 from core.sessions import authorization
 from core.storage.sqlite import Tx
@@ -17,14 +15,9 @@ def current_owner(services: Services, tx: Tx, job: Job) -> Caller | None:
 
     Return None if they are no longer admitted.
     """
-    if job.owner.id == OPERATOR.id:
-        return job.owner
     platform = job.owner.id.partition(":")[0]
     at = job.origin if job.origin and job.origin.platform == platform else Address(platform, "", direct=True)
-    role = authorization.assumed_role(tx, services.profile.settings, job.owner.id, at)
-    if role is None:
-        return None
-    return job.owner if role is Role.ADMIN else replace(job.owner, role=Role.MEMBER)
+    return authorization.current_caller(tx, services.profile.settings, job.owner, at)
 
 
 def check_allowed(job: Job, owner: Caller) -> None:

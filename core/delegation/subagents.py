@@ -13,13 +13,14 @@ from core.delegation.batches import Batch
 from core.delegation.live_log import LiveLog
 from core.delegation.progress import BatchProgress
 from core.models.messages import User
-from core.platforms.types import Post
+from core.platforms.types import Post, Role
 from core.runs.leftovers import stop_processes
 from core.runs.observer import RunObserver
 from core.runs.queue import RunQueue
 from core.runs.run import Outcome, Run, RunResult
 from core.runs.source import Source, source_of
 from core.services import Services
+from core.sessions import authorization
 from core.storage.sqlite import Tx
 
 if TYPE_CHECKING:
@@ -70,10 +71,13 @@ class SubagentSource(Source):
         self._progress.show(tx, batch)
 
     def _start_next_turn(self, tx: Tx, batch: Batch) -> None:
-        """Queue the turn that receives a background batch's results."""
+        """Queue the turn that receives a background batch's results. An admin may have lost that role meanwhile."""
         parent = batch.parent_run(tx)
+        assert parent.spec.origin
+        settings, as_member = self.services.profile.settings, replace(parent.spec.caller, role=Role.MEMBER)
+        caller = authorization.current_caller(tx, settings, parent.spec.caller, parent.spec.origin) or as_member
         prompt = User("", preface=_RESULTS_PREFACE.format(id=batch.id, results=batches.results(tx, batch)))
-        spec = replace(parent.spec, prompt=prompt, joins=False)
+        spec = replace(parent.spec, caller=caller, prompt=prompt, joins=False)
         self.services.get(RunQueue).enqueue_follow_up(tx, parent, spec)
 
     def _log_of(self, run: Run) -> LiveLog:

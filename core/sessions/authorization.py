@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from core.base.command_words import normalize_name
@@ -47,6 +48,14 @@ def assumed_role(tx: Tx, settings: Settings, person: str, at: Address) -> Role |
     roles = () if at.direct else settings.platform(at.platform).allowed_roles
     caller = authorize(tx, settings, IncomingMessage("", at, Author(person.partition(":")[2], "", roles), ""))
     return caller.role if caller else None
+
+
+def current_caller(tx: Tx, settings: Settings, caller: Caller, at: Address) -> Caller | None:
+    """Return a stored caller with the lower of their stored and current roles, or None if no longer admitted."""
+    role = caller.role if caller.id == OPERATOR.id else assumed_role(tx, settings, caller.id, at)
+    if role is None:
+        return None
+    return caller if role is Role.ADMIN else replace(caller, role=Role.MEMBER)
 
 
 def is_admitted_by_platform(settings: Settings, at: Address, roles: Collection[str]) -> bool:

@@ -58,6 +58,23 @@ async def delegation_results(world, ana, delegation):
     return results_in(world.model.requests[-1])
 
 
+@telegram_only
+async def test_the_turn_that_gets_the_results_has_the_role_that_its_caller_has_by_then(world, ana):
+    bo, gate = world.admin("bo"), Gate()
+    world.model.will(batch("apples"), when=by_parent)
+    world.model.will(say(gate, "red"), when=by_child)
+    await ana.says("go")
+    await ana.sees("On it.")
+    await gate.reached()
+    world.configure_platform(allow_admin_from=[bo.id], allow_from=[bo.id, ana.id])
+    await ana.says("/whoami")
+    await ana.sees("member")
+    gate.open()
+    await ana.sees("All in: red")
+    roles = world.rows("SELECT json_extract(work, '$.caller.role') FROM runs ORDER BY id")
+    assert roles == [("admin",), ("admin",), ("member",)]
+
+
 async def test_fan_out_runs_in_the_background_under_one_progress_message(world, ana):
     gate = Gate()
     world.configure(delegation={"max_concurrent_children": 2})
