@@ -11,6 +11,7 @@ from typing import TypeVar
 from core.base.errors import UNEXPECTED_ERROR, UserError
 from core.base.faults import is_host_fault
 from core.base.text import Phrase, Text, italic, lines
+from core.repos.forges.markdown import as_plain_text
 from core.services import Services
 from core.sessions.admins import refresh_settings
 from core.settings.webhooks import Route
@@ -147,7 +148,8 @@ class Dispatcher:
             await self._write(partial(_record_card, thread=thread, event_id=event_id, card=card))
         elif route.deliver_only:
             count = italic(Phrase("{count} events", count=work.count)) if work.count > 1 else None
-            await self._write(lambda tx: source.post(tx, thread, event_id, lines(work.text, count)))
+            text = as_plain_text(work.text) if comments.is_comment(thread.address) else work.text
+            await self._write(lambda tx: source.post(tx, thread, event_id, lines(text, count)))
         else:
             await self._write(lambda tx: source.start_run(tx, thread, event_id, route, work))
 

@@ -240,6 +240,15 @@ async def test_a_comment_on_a_pull_request_comes_from_a_run_that_knows_nothing_o
 
 
 @telegram
+async def test_a_payload_in_a_comment_stays_text(world, github):
+    sender = WebhookSender(world, note={"deliver": "github_comment", "deliver_only": True, "prompt": "Saw {title}"})
+    github.add_to(world)
+    await sender.send("note", {"number": 7, "repository": {"full_name": "acme/shop"}, "title": "```\n@everyone"})
+    assert await sender.outcomes() == ["done"]
+    assert github.requests[0].body == {"body": "```text\nSaw ``\n@everyone\n```"}
+
+
+@telegram
 async def test_the_commands_set_a_route_up(world):
     ops, sender = world.group(), WebhookSender(world)
     await world.start()
