@@ -42,7 +42,7 @@ def toolchains(profile: Profile) -> Iterator[Path]:
     """Yield the folders on the PATH, the library folders next to them, and those of version managers."""
     home = user_home(profile)
     yield from (home / name for name in _TOOLCHAINS)
-    own_python = f"{sys.base_prefix}/bin"  # with Talaria's virtual environment on the PATH, `python3` is a link to it
+    own_python = f"{sys.base_prefix}/bin"  # `environment.with_machines_python` may add it to the PATH
     for entry in map(Path, dict.fromkeys([*profile.env.get("PATH", "").split(os.pathsep), own_python])):
         if entry.is_absolute() and not home.is_relative_to(entry) and f"/{entry.parts[1]}" not in SYSTEM:
             yield entry

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -47,8 +48,24 @@ def without_secrets(services: Services) -> dict[str, str]:
     return {"PATH": os.defpath, **kept}
 
 
+def with_machines_python(variables: Mapping[str, str], *, confined: bool) -> dict[str, str]:
+    """Return the variables with Talaria's own virtual environment deactivated, for the agent's commands.
+
+    Its `pip` would install into Talaria, and fails in the sandbox, which hides Talaria's source. The Python that it was
+    made from goes last on the PATH, in case the machine has no other. Outside the sandbox the environment itself goes
+    last, so that an approved command still finds `talaria`.
+    """
+    own, entries = os.path.realpath(f"{sys.prefix}/bin"), variables["PATH"].split(os.pathsep)
+    others = [entry for entry in entries if os.path.realpath(entry) != own]
+    if sys.prefix == sys.base_prefix or others == entries:
+        return dict(variables)
+    path = os.pathsep.join([*others, f"{sys.base_prefix}/bin" if confined else own])
+    return {name: value for name, value in variables.items() if name != "VIRTUAL_ENV"} | {"PATH": path}
+
+
 def for_sandbox(variables: Mapping[str, str], caller: Caller, private: Path, policy: PathPolicy) -> dict[str, str]:
     """Return the environment of a confined command. A member gets only a short list of variables."""
+    variables = with_machines_python(variables, confined=True)
     if caller.is_admin:
         kept = {name: value for name, value in variables.items() if name not in _SESSION_SOCKETS}
         if any(f"{policy.user_home}/{name}" in policy.hidden for name in (".gitconfig", ".config/git/config")):

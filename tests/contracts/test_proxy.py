@@ -3,7 +3,6 @@
 import asyncio
 import base64
 import os
-import shutil
 from pathlib import Path
 
 import pytest
@@ -12,6 +11,7 @@ from aiohttp import web
 from core.approvals.approvals import Approvals
 from core.base.errors import UserError
 from core.network import allowance
+from tests.world.host import find_program
 from tests.world.internet import GIT_IDENTITY, METADATA, PRIVATE, TOKEN
 from tests.world.tool_rig import ANA, BEN, ToolRig
 
@@ -258,7 +258,7 @@ echo 'greet={version="1",registry="team"}' >> Cargo.toml"""
 async def test_a_package_manager_works_behind_a_companys_proxy(rig, internet, admin, program, command, download_host):
     internet.has_dns = False
     tools = {"PATH": os.environ["PATH"], "RUSTUP_HOME": os.environ.get("RUSTUP_HOME", f"{Path.home()}/.rustup")}
-    installation = Path(shutil.which(program)).resolve().parents[1]
+    installation = Path(find_program(program)).resolve().parents[1]
     rig.configure(terminal={"readable_paths": [tools["RUSTUP_HOME"], str(installation)]})
     await set_environment(rig, HTTPS_PROXY=internet.company_proxy, **tools, **internet.registry_variables())
     agent = await rig.agent()

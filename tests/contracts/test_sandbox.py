@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from core.base.errors import UserError
-from core.guard.rights import Right, RightKind
+from core.guard.rights import UNSANDBOXED, Right, RightKind
 from core.platforms.audience import Audience
 from core.terminals import health, landlock
 from core.terminals.terminals import Terminals
@@ -303,13 +303,8 @@ async def test_reading_a_live_database_leaves_its_locks_alone(rig):
 @pytest.mark.parametrize("caller", [ANA, BEN], ids=["admin", "member"])
 @pytest.mark.needs("git", "npm")
 async def test_ordinary_work_runs(rig, caller):
-    (
-        write_file(rig.user_home / ".npmrc"),
-        write_file(rig.user_home / ".netrc"),
-        write_file(rig.user_home / ".ssh" / "config"),
-    )
-    rig.environ["PATH"] = f"{Path(sys.executable).parent}:{rig.environ['PATH']}"
-    await rig.restart()
+    for name in (".npmrc", ".netrc", ".ssh/config"):
+        write_file(rig.user_home / name)
     agent, workspace = await rig.agent(caller), workspace_of(rig.services.profile, caller, Audience.person(caller.id))
     write_file(workspace / "test_it.py", "import multiprocessing\ndef test_it(tmp_path):\n    multiprocessing.Lock()\n")
     write_file(workspace / "dep" / "package.json", '{"name": "dep", "version": "1.0.0"}')
@@ -321,11 +316,22 @@ async def test_ordinary_work_runs(rig, caller):
     wheels = sysconfig.get_config_var("WHEEL_PKG_DIR") or f"{sysconfig.get_path('stdlib')}/ensurepip/_bundled"
     commands = (
         f"git init -q r && cd r && {COMMIT} one && git clone -q . ../c",
-        f"python -m venv --without-pip v && v/bin/python $(echo {wheels}/pip-*.whl)/pip install -q --no-index tiny*.whl"
-        " && v/bin/python -m tiny",
-        "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 python -m pytest -q test_it.py",
+        f"{sys.executable} -m venv --without-pip v && v/bin/python $(echo {wheels}/pip-*.whl)/pip install -q --no-index"
+        " tiny*.whl && v/bin/python -m tiny",
+        f"PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {sys.executable} -m pytest -q test_it.py",
         "npm install --offline --no-audit --no-update-notifier --install-links --prefix app ./dep"
         " && ls app/node_modules/dep",
     )
     results = await asyncio.gather(*(agent.sh(f"({command}) && echo worked") for command in commands))
     assert [result for result in results if not result.endswith("worked")] == []
+
+
+async def test_commands_get_the_machines_python_and_not_talarias_own_environment(rig):
+    own = Path(sys.executable).parent
+    rig.environ |= {"PATH": f"{own}:{os.defpath}", "VIRTUAL_ENV": sys.prefix}
+    await rig.restart()
+    agent = await rig.agent()
+    command = "python3 -c 'import sys; print(sys.prefix == sys.base_prefix)'; echo ${VIRTUAL_ENV-unset} $PATH"
+    assert await agent.sh(command) == f"True\nunset {os.defpath}:{sys.base_prefix}/bin"
+    outside = await agent.sh("echo ${VIRTUAL_ENV-unset} $PATH", rights=[UNSANDBOXED])
+    assert outside == f"unset {os.defpath}:{own.resolve()}"

@@ -16,6 +16,7 @@ from tests.world.injection import GIT, MARKER
 from tests.world.internet import TOKEN
 from tests.world.model import call, say
 from tests.world.restricted_host import ORDINARY_USER
+from tests.world.rig import until
 
 pytestmark = [pytest.mark.platforms("telegram"), pytest.mark.needs("landlock", "curl", "git")]
 
@@ -107,6 +108,7 @@ async def test_a_days_work_needs_no_question(world, internet):
         say("All done."),
     )
     await (ana := world.admin()).says("set up the shop")
+    await until(lambda: len(world.model.requests) == 8, 90)  # seven real commands take long on a busy machine
     await ana.sees("All done.")
     results = [request.last for request in world.model.requests[1:]]
     assert "Ran 1 test" in results[2] and "greet.HELLO" in results[5] and "1 file changed" in results[6]

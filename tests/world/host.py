@@ -7,12 +7,18 @@ from pathlib import Path
 
 import pytest
 
+from core.terminals.environment import with_machines_python
+
 
 def find_program(name):
-    """Return the path of a program, or None. This also looks where Debian keeps sshd and PostgreSQL, and CI Synapse."""
+    """Return the path of one of the machine's programs, or None. Like the agent, this skips Talaria's own environment.
+
+    It also looks where Debian keeps sshd and PostgreSQL, and CI Synapse.
+    """
+    path = with_machines_python(os.environ, confined=True)["PATH"]
     postgres = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")), reverse=True)
     synapse = Path(__file__).parents[2] / ".peers" / "synapse" / "bin"
-    return shutil.which(name, path=os.pathsep.join([os.environ["PATH"], "/usr/sbin", *postgres, str(synapse)]))
+    return shutil.which(name, path=os.pathsep.join([path, "/usr/sbin", *postgres, str(synapse)]))
 
 
 def skip_for_lack_of(what):

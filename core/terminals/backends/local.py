@@ -84,7 +84,7 @@ class Local:
 
     async def run(self, spec: ProcessSpec) -> int:
         if spec.unconfined or not self.confined:
-            return await self._children.run(spec, self._variables)
+            return await self._children.run(spec, environment.with_machines_python(self._variables, confined=False))
         return await self._children.run(spec, self._confined_variables, sandbox=self.sandbox)
 
     async def kill_tagged(self, tags: Sequence[str]) -> None:
