@@ -42,11 +42,9 @@ async def test_a_document_is_read_whatever_its_name(rig, extension):
 async def test_a_spreadsheet_is_read_in_pages(rig, extension):
     text = await read(rig, f"orders.{extension}", document(f"orders.{extension}"), offset=3, limit=1)
     assert text == "3|| Bäckerei Süd | Rye | 12 | 31.5 | 2026-03-14 |\n[more from offset 4]"
-    rest = await (await rig.agent()).call("read_file", path=f"orders.{extension}", offset=4)
-    assert ("hidden rows are left out" in rest) == (extension == "xls")
 
 
-@pytest.mark.parametrize("extension", ["xlsx", "ods"])
+@pytest.mark.parametrize("extension", ["xlsx", "xls", "ods"])
 async def test_what_a_spreadsheet_hides_is_read_too(rig, extension):
     text = await read(rig, f"stock.{extension}", document(f"filtered.{extension}"))
     assert "| Spelt | top |" in text and '| Rye hidden="1" | low |' in text and "Emmer" in text

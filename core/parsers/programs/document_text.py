@@ -6,6 +6,7 @@ A part has `text`. If it stands for a scanned page, it also has that page's numb
 import io
 import json
 import re
+import struct
 import sys
 import zipfile
 from collections.abc import Iterator
@@ -18,6 +19,8 @@ HIDING_ATTRIBUTE = re.compile(
     rb"""(<[\w:-]*(?:row|col|column|sheet|table-properties)\b[^<>]*?) """
     rb"""(?:hidden|state|table:visibility|table:display)="\w+\""""
 )
+# The records of an .xls file that hide a row, a column or a sheet, each with the offset and the mask of those bits.
+HIDING_BITS = {0x0208: (12, 0x20), 0x007D: (8, 0x01), 0x0085: (4, 0x03)}
 
 
 def convert(data: bytes, extension: str) -> list[Part]:
@@ -29,13 +32,30 @@ def convert(data: bytes, extension: str) -> list[Part]:
         return list(pdf_parts(data))
     if kind not in ("xlsx", "ods"):
         return [{"text": anydoc.to_markdown_bytes(data)}]
-    if data.startswith(b"PK"):
-        return [{"text": anydoc.to_markdown_bytes(with_hidden_cells_shown(data))}]
-    return [{"text": anydoc.to_markdown_bytes(data)}, {"text": "[An .xls file's hidden rows are left out.]"}]
+    # anydoc skips filtered and hidden rows, which would make a total wrong.
+    return [{"text": anydoc.to_markdown_bytes(unhide_zipped(data) if data.startswith(b"PK") else unhide_xls(data))}]
 
 
-def with_hidden_cells_shown(workbook: bytes) -> bytes:
-    """Return a zipped workbook with nothing hidden. anydoc skips filtered rows, which would make a total wrong."""
+def unhide_xls(workbook: bytes) -> bytes:
+    """Return an .xls workbook with nothing hidden. Its stream is a list of records, each with a type and a length."""
+    import olefile  # type: ignore[import-untyped]
+
+    copy = io.BytesIO(workbook)
+    container = olefile.OleFileIO(copy, write_mode=True)
+    for name in filter(container.exists, ("Workbook", "Book")):
+        records, start = bytearray(container.openstream(name).read()), 0
+        while start + 4 <= len(records):
+            kind, length = struct.unpack_from("<HH", records, start)
+            offset, mask = HIDING_BITS.get(kind, (length, 0))
+            if offset < min(length, len(records) - start - 4):
+                records[start + 4 + offset] &= ~mask
+            start += 4 + length
+        container.write_stream(name, bytes(records))
+    return copy.getvalue()
+
+
+def unhide_zipped(workbook: bytes) -> bytes:
+    """Return an Office Open XML or OpenDocument workbook with nothing hidden."""
     copy = io.BytesIO()
     with zipfile.ZipFile(io.BytesIO(workbook)) as source, zipfile.ZipFile(copy, "w") as target:
         for name in source.namelist():
