@@ -26,7 +26,7 @@ from core.settings.profiles import Profile
 from core.sharing import pending
 from core.storage.sqlite import Tx
 from core.terminals import stored_files, workspaces
-from core.terminals.checkpoints import store_of
+from core.terminals.snapshots import store_of
 from core.terminals.terminals import Terminals
 from core.tools.browser.browsers import Browsers
 from core.tools.mcp import sign_ins

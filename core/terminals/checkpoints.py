@@ -19,25 +19,15 @@ from core.settings.profiles import Profile
 from core.storage import file_locks
 from core.storage.tasks import KeyedLocks
 from core.terminals.sandbox import path_policy_for
-from core.terminals.snapshots import SnapshotStore
-from core.terminals.workspaces import short_hash
+from core.terminals.snapshots import SnapshotStore, list_stores, store_of
 
 if TYPE_CHECKING:
     from core.terminals.snapshot_repository import SnapshotRepository
 
 log = logging.getLogger(__name__)
 
-MB = 1 << 20
 PRUNE_SECONDS = 300  # pruning looks at every stored file, which is too slow to do for each checkpoint
 MAX_REMEMBERED_RUNS = 1000
-
-
-def store_of(profile: Profile, directory: Path) -> SnapshotStore:
-    return SnapshotStore(profile.home.path / "checkpoints" / short_hash(directory.resolve()))
-
-
-def list_stores(profile: Profile) -> list[SnapshotStore]:
-    return [SnapshotStore(marker.parent) for marker in sorted(profile.home.path.glob("checkpoints/*/directory"))]
 
 
 class Checkpoints:

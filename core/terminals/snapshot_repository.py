@@ -280,13 +280,18 @@ def _read_index(store: SnapshotStore) -> _Index:
 
 
 def _git_mode(mode: int) -> int:
-    if stat.S_ISREG(mode):
-        return 0o100755 if mode & stat.S_IXUSR else 0o100644
-    return stat.S_IFMT(mode)
+    """Unlike git, keep a file's permissions, so that a private file is restored as one."""
+    return stat.S_IFMT(mode) | (mode & 0o777 if stat.S_ISREG(mode) else 0)
 
 
 def _changes(objects: DiskObjectStore, old: str, new: str) -> Iterator[TreeChange]:
-    return tree_changes(objects, ObjectID(old.encode()), ObjectID(new.encode()), change_type_same=True)
+    """Yield the changes of content, type or executable bit. A snapshot that git wrote has no other permissions."""
+
+    def identity(entry: TreeEntry | None) -> object:
+        return entry and (entry.sha, stat.S_IFMT(entry.mode), entry.mode & stat.S_IXUSR)
+
+    changes = tree_changes(objects, ObjectID(old.encode()), ObjectID(new.encode()), change_type_same=True)
+    return (change for change in changes if identity(change.old) != identity(change.new))
 
 
 def _path_of(change: TreeChange) -> str:

@@ -7,6 +7,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from core.settings.profiles import Profile
+from core.terminals.workspaces import short_hash
+
 
 @dataclass(frozen=True)
 class Snapshot:
@@ -49,3 +52,11 @@ class SnapshotStore:
 
     def size(self) -> int:
         return sum(file.stat().st_size for file in (self.path / "objects").rglob("*") if file.is_file())
+
+
+def store_of(profile: Profile, directory: Path) -> SnapshotStore:
+    return SnapshotStore(profile.home.path / "checkpoints" / short_hash(directory.resolve()))
+
+
+def list_stores(profile: Profile) -> list[SnapshotStore]:
+    return [SnapshotStore(marker.parent) for marker in sorted(profile.home.path.glob("checkpoints/*/directory"))]

@@ -28,7 +28,7 @@ def workspace_of(profile: Profile, caller: Caller, audience: Audience) -> Path:
     if caller.is_admin and (named := named_workspace(profile)):
         return named
     root = profile.home.path / "workspaces"
-    # A workspace from Talaria 0.1 keeps its name, because its checkpoints and virtual environments hold that path.
+    # A workspace from Talaria 0.1 that `core.maintenance.old_workspaces` could not rename.
     if audience == Audience.person(caller.id) and (old := root.joinpath("people", quote(caller.id, safe=""))).is_dir():
         return old
     return root / with_secret_suffix(profile.home, workspace_name(caller, audience))

@@ -12,6 +12,7 @@ from core.chat.inbox import Inbox
 from core.delegation.watchdog import SubagentWatchdog
 from core.delivery.sender import Sender
 from core.maintenance import upgrade
+from core.maintenance.old_workspaces import rename_old_workspaces
 from core.models.budgets import BudgetWarnings
 from core.runs.questions import Questions
 from core.runs.runner import Runner
@@ -32,6 +33,7 @@ async def serve(services: Services, *components: Component, listening: bool = Tr
     """Execute runs, with `components` beside them. With `listening`, also receive events and deliver the outbox."""
     services.get(BudgetWarnings).tell_admins = partial(tell_admins, services)
     await upgrade.move_files(services)
+    await rename_old_workspaces(services)
     all_components: list[Component] = [
         partial(services.get(Runner).serve, partial(work_on, drive=drive)),
         services.get(Questions).serve,

@@ -14,6 +14,8 @@ from core.storage.schema import MAIN_SCHEMA, migrate
 from gateway.wiring import Wiring
 from tests.migration.test_old_databases import open_fixture
 from tests.migration.test_released_home import unpack_released_home
+from tests.world.model import call, say
+from tests.world.rig import until
 from tests.world.shortcuts import prompt_for, put, result_of, skill
 
 pytestmark = pytest.mark.platforms("telegram")
@@ -102,6 +104,33 @@ async def test_old_notes_skills_and_files_stay_with_their_owners_until_they_are_
     await released.restart()
     assert await known_to(in_group) == ["Said in some group", "installed"]
     assert sum(NOTICE in text for text in ana.room.texts) == 1
+
+
+async def test_a_members_old_workspace_gets_a_name_that_others_cannot_guess(released):
+    ben, people = released.member(), released.home / "workspaces/people"
+    old = put(people / f"telegram%3A{ben.id}/diary", "rye")
+    with_paths_inside = put(people / "telegram%3A77/shop/.venv/pyvenv.cfg", "")
+    await released.start()
+    await result_of(ben, "patch", path=str(next(people.glob("*+*/diary"))), old_string="rye", new_string="spelt")
+    assert not old.parent.exists() and with_paths_inside.exists()
+
+
+async def test_an_old_workspace_is_renamed_with_its_checkpoints_once_its_work_has_ended(world):
+    ben = world.member()
+    await world.start()
+    old = put(world.home / f"workspaces/people/telegram%3A{ben.id}/diary", "rye")
+    world.model.will(call("write_file", path="diary", content="spelt"), call("clarify", question="More?"), say("Done."))
+    await ben.says("write")
+    await ben.sees("More?")
+    await world.restart()
+    await ben.says("no")
+    await ben.sees("Done.")
+    assert old.read_text() == "spelt"
+    await until(lambda: not world.rows("SELECT 1 FROM runs WHERE state != 'ended'"))
+    await world.restart()
+    await ben.asks("/rollback 1")
+    [new] = world.home.glob("workspaces/people/*/diary")
+    assert new != old and new.read_text() == "rye" and str(new) in (await prompt_for(ben)).text
 
 
 async def test_a_crash_after_a_file_has_moved_loses_nothing(released, monkeypatch):

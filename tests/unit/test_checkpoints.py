@@ -11,7 +11,7 @@ from core.base.text import plain_text
 from core.builtin.commands import checkpoints, rollback
 from core.commands.command import CommandContext
 from core.terminals import snapshot_repository
-from core.terminals.checkpoints import store_of
+from core.terminals.snapshots import store_of
 from tests.world.tool_rig import ANA, BEN, SECRET, ToolRig
 
 
@@ -70,6 +70,14 @@ async def test_a_change_among_files_that_are_not_read_again_is_seen(rig, monkeyp
     await run_turn(rig, "rm -r d")
     await run_command(rig, rollback.rollback, 1)
     assert contents(rig.workspace) == changed
+
+
+async def test_a_private_file_is_still_private_after_a_rollback(rig):
+    for name in ("changed", "deleted"):
+        (rig.workspace / name).touch(0o600)
+    await run_turn(rig, "echo new >changed; rm deleted")
+    await run_command(rig, rollback.rollback, 1)
+    assert [(rig.workspace / name).stat().st_mode & 0o777 for name in ("changed", "deleted")] == [0o600, 0o600]
 
 
 async def test_one_file_can_be_restored(rig):

@@ -6,8 +6,10 @@ from core.base.errors import UsageError
 from core.base.text import Phrase, code, lines
 from core.commands.command import CommandContext, Reply, command
 from core.platforms.types import Role
-from core.terminals.checkpoints import MB, list_stores
+from core.terminals.snapshots import list_stores
 from core.terminals.terminals import Terminals
+
+MB = 1 << 20
 
 
 @command("checkpoints list", role=Role.ADMIN, aliases=("checkpoints", "checkpoints status"))

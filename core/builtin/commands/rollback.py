@@ -13,8 +13,7 @@ from core.runs import rows
 from core.sessions import sessions
 from core.settings.effective import zone_of
 from core.storage.sqlite import Tx
-from core.terminals.checkpoints import store_of
-from core.terminals.snapshots import Snapshot, SnapshotStore
+from core.terminals.snapshots import Snapshot, SnapshotStore, store_of
 from core.terminals.terminals import Terminals
 
 MAX_PATHS_SHOWN = 20
