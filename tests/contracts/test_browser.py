@@ -107,6 +107,14 @@ async def test_a_button_is_confirmed_once_the_site_knows_the_visitor_and_a_link_
     assert len(site.orders) == 1
 
 
+async def test_a_fragment_that_the_model_adds_to_a_given_address_is_confirmed(world, site):
+    ana = world.member()
+    address = f"{site.url}/who"
+    world.model.will(call("web_extract", urls=[f"{address}#top"]), call("browser_navigate", url=f"{address}#secret"))
+    await ana.says(f"open {address}")
+    await ana.sees("/who#secret", buttons=["Confirm"])  # the page's scripts could read it, and send it on
+
+
 async def test_cookies_outlive_an_idle_browser_and_stay_in_their_audience(world, site):
     world.configure(approvals={"mode": "off"}, browser={"inactivity_timeout": 0.2})
     ana = world.member()

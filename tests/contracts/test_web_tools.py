@@ -28,6 +28,9 @@ LONG_HEADER = {"content-security-policy": "img-src" + " cdn.site.test" * 1000}
 PAGES = {
     "/article": {"body": ARTICLE.encode("gbk"), "content_type": "text/html", "headers": LONG_HEADER},
     "/long": {"text": PROSE * 20},
+    "/endless": {"text": PROSE * 2000},
+    "/punycode": {"body": b"rye-bread", "content_type": "text/plain", "charset": "punycode"},
+    "/idna": {"body": b"rye-bread", "content_type": "text/plain", "charset": "idna"},
     "/skill": {"text": skill("fetched")},
     "/bomb": {"body": gzip.compress(b"0" * 6_000_000), "headers": {"content-encoding": "gzip"}},
     "/film": {"body": b"\0", "content_type": "video/mp4"},
@@ -153,6 +156,14 @@ async def test_a_long_page_is_condensed_to_a_question(world, site):
     world.model.will(say("Very hot."), when="Question: how hot?")
     text = await result_of(world.member(), "web_extract", urls=[f"{site.url}/long"], question="how hot?")
     assert text.endswith("/long\nVery hot.")
+    world.model.will(say("It does not say."), when="Question: how cold?")
+    text = await result_of(world.member(), "web_extract", urls=[f"{site.url}/endless"], question="how cold?")
+    assert "It does not say.\n[Only the start and the end were read" in text
+
+
+async def test_a_charset_that_is_not_for_text_is_ignored(world, site):
+    text = await result_of(world.member(), "web_extract", urls=[f"{site.url}/punycode", f"{site.url}/idna"])
+    assert text.count("\nrye-bread") == 2
 
 
 async def test_a_proxy_is_used_and_does_not_open_private_addresses(world, site):

@@ -166,8 +166,9 @@ async def test_only_an_address_that_the_model_made_up_is_confirmed_by_the_caller
 @pytest.mark.parametrize(
     ("address", "given"),
     [
-        *((address, True) for address in ("https://a.test/x", "a.test/x#part", "https://b.test/", "https://c.test/é")),
+        *((address, True) for address in ("https://a.test/x", "a.test/x", "https://b.test/", "https://c.test/é")),
         *((address, False) for address in ("https://a.test/", "https://a.test/xy", "https://s.b.test", "https://test")),
+        ("https://a.test/x#part", False),
         *((f"https://{host}.test/?d=1", False) for host in ("echoed", "printed", "summary")),
     ],
 )

@@ -4,6 +4,7 @@ import base64
 import os
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Literal
 
@@ -38,7 +39,7 @@ def _browser_tool(effect: Effect, risk: RiskFunction | None = None) -> Callable[
 
 
 async def _navigate_risk(ctx: ToolContext, url: str) -> Crossing | None:
-    return await fetch_risk(ctx.execution, [url])
+    return await fetch_risk(ctx.execution, [url], in_browser=True)
 
 
 async def _type_risk(ctx: ToolContext, text: str) -> Crossing | None:
@@ -51,8 +52,10 @@ async def _click_risk(ctx: ToolContext, ref: str) -> Crossing | None:
 
 async def _control_risk(ctx: ToolContext, action: str, ref: str) -> Crossing | None:
     """Using a control where the browser may be signed in can change that account, so it asks as typing does."""
+    if not (crossing := await _type_risk(ctx, action)):
+        return None
     label = (await _act(ctx, "signed_in_control", ref=ref)).text
-    return await _type_risk(ctx, f"{action}: {label}") if label else None
+    return replace(crossing, content=f"{action}: {label}") if label else None
 
 
 async def _press_risk(ctx: ToolContext, key: str) -> Crossing | None:

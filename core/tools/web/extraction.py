@@ -1,6 +1,7 @@
 """Extracts text from web pages."""
 
 import asyncio
+import codecs
 import contextlib
 from collections.abc import Awaitable, Callable
 from urllib.parse import parse_qs, urlsplit
@@ -11,6 +12,7 @@ from core.parsers.parsers import Parsers
 from core.tools.web.fetching import WebPage
 
 Renderer = Callable[[str], Awaitable[str]]  # returns the HTML of an address after its scripts have run
+_NOT_FOR_PAGES = ("punycode", "idna", "undefined")  # Python's codecs that take quadratic time, or always raise here
 
 
 async def page_text(parsers: Parsers, person: str, page: WebPage, render: Renderer | None = None) -> str:
@@ -56,5 +58,6 @@ def parse_duckduckgo_results(html: str) -> list[tuple[str, str, str]]:
 
 def _decode(page: WebPage) -> str:
     with contextlib.suppress(LookupError):  # the server named no charset, or an unknown one
-        return page.content.decode(page.charset or "", errors="replace")
+        if codecs.lookup(page.charset or "").name not in _NOT_FOR_PAGES:
+            return page.content.decode(page.charset or "", errors="replace")
     return decode(page.content)

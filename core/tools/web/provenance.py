@@ -25,7 +25,7 @@ def was_given(address: str, entries: Iterable[object], *, prompts_count: bool) -
 
     One that the model wrote first does not count when it comes back, as it does when a page repeats its query.
     """
-    bare = re.sub(r"^(https?://)?(www\.)?", "", unquote(address.strip(" <>").partition("#")[0])).removesuffix("/")
+    bare = re.sub(r"^(https?://)?(www\.)?", "", unquote(address.strip(" <>"))).removesuffix("/")
     whole = re.compile(_BEFORE + re.escape(bare) + _AFTER)
     for entry in entries:
         if isinstance(entry, Assistant):
