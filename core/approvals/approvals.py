@@ -26,6 +26,7 @@ from core.runs.run import SourceKind, SuspendRun
 from core.services import Services
 from core.sessions import sessions
 from core.storage.sqlite import Tx
+from core.tools.polling import wait_while
 from core.tools.tool import ToolContext
 
 log = logging.getLogger(__name__)
@@ -33,7 +34,6 @@ log = logging.getLogger(__name__)
 MAX_REQUEST_CHARS = 16_000  # a request is shown in full, and a longer one would flood the chat
 MAX_CONTEXT_CHARS = 1000
 MAX_OPEN_REQUESTS = 5  # for one run, so that a command that tries many hosts cannot flood the chat
-POLL_SECONDS = 0.2  # the answer to a running command's request may be written by another process
 _SHELL_SYNTAX = re.compile(r"[\n;&|<>`$(){}]|\.\./")
 
 
@@ -72,9 +72,7 @@ class Approvals:
             return await self.authorize(ctx, risk)
         except SuspendRun as suspension:
             await execution.write(suspension.on_suspend)
-        while ctx.key in await self._services.db.read(partial(questions.list_waiting_calls, run_id=execution.run.id)):
-            execution.idle_timeout.reset()
-            await asyncio.sleep(POLL_SECONDS)
+        await wait_while(execution, lambda tx: ctx.key in questions.list_waiting_calls(tx, execution.run.id))
         return await self.authorize_while_running(ctx, risk)
 
     async def request_while_running(self, ctx: ToolContext, right: Right) -> None:
@@ -97,14 +95,17 @@ class Approvals:
                 raise UserError("Refused: too many requests of this task are already waiting for an admin.")
             self._ask(tx, execution, risk, verdict, entry)
 
+        def is_pending(tx: Tx) -> bool:
+            request = audit.find_request(tx, entry)
+            return request is not None and request.decision is Decision.PENDING
+
         find_request = partial(audit.find_request, call=entry)
         if not await db.read(find_request):
             if await self._decide_unasked(ctx, risk, verdict, entry):
                 return
             await db.write(ask)
-        while (request := await db.read(find_request)) and request.decision is Decision.PENDING:
-            execution.idle_timeout.reset()
-            await asyncio.sleep(POLL_SECONDS)
+        await wait_while(execution, is_pending)
+        request = await db.read(find_request)
         await self._require_approved(request or entry)
 
     async def _decide_unasked(self, ctx: ToolContext, risk: Risk, verdict: Verdict, entry: AuditEntry) -> bool:

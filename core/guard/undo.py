@@ -10,6 +10,7 @@ from core.guard.words import ANY_NAME, UNKNOWN
 # Checkpoints leave these folders out, because an install or a test run makes them again.
 GENERATED_FOLDERS = frozenset(("node_modules", ".venv", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache"))
 MAX_ENTRIES = 200_000  # a folder with more counts as impossible to bring back
+MAX_WILDCARDS = 3  # matching takes time to this power, so a pattern with more is matched by its two ends alone
 
 _BUILD_FOLDERS = GENERATED_FOLDERS | {"build", "_build", "dist", "target", "venv", ".tox", ".nox", ".next", ".gradle"}
 _BUILD_FILE = re.compile(r".*\.(o|a|so|pyc|class|whl|egg-info)")
@@ -27,6 +28,8 @@ def find_unsaved(pattern: str, max_file_bytes: float, *, recursive: bool) -> str
     `pattern` is an absolute path, and may have globs and the placeholders of `core.guard.words`.
     """
     literal, *rest = parts = _GLOB_PARTS.split(pattern)
+    if len(rest) > 2 * MAX_WILDCARDS:
+        parts = [literal, UNKNOWN, rest[-1]]
     regex = "".join(_AS_REGEX.get(part, "[^/]") if index % 2 else re.escape(part) for index, part in enumerate(parts))
     matches = re.compile(regex + ("(/.*)?" if recursive else ""), re.DOTALL).fullmatch
     root = literal if not rest or rest[0].startswith("/") else literal.rpartition("/")[0]

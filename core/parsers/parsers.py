@@ -7,12 +7,12 @@ import site
 import sys
 import tempfile
 from pathlib import Path
-from weakref import WeakValueDictionary
 
 from core.base.errors import UserError
 from core.base.text import truncate_line
 from core.platforms.types import Caller, Role
 from core.services import Services
+from core.storage.tasks import KeyedLocks
 from core.terminals.machine import ProcessSpec, Runner, as_stream, sh_argv
 from core.terminals.output import OutputBuffer
 from core.terminals.terminals import Terminals
@@ -33,7 +33,7 @@ class Parsers:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._slots = asyncio.Semaphore(MAX_PARALLEL)
-        self._locks = WeakValueDictionary[str, asyncio.Lock]()
+        self._locks = KeyedLocks()
 
     async def run(self, person: str, program: str, data: bytes, *arguments: str) -> bytes:
         """Return what one of the `programs` makes of the data. Raises `UserError` with the reason if it fails."""
@@ -41,7 +41,7 @@ class Parsers:
         argv = sh_argv(_WITH_LIMITS, str(MAX_MEMORY_MB * 1024), sys.executable, "-BP", script, *arguments)
         python = [Path(folder) for folder in (sys.prefix, sys.base_prefix, site.getusersitepackages(), PROGRAMS)]
         terminals = self._services.get(Terminals)
-        async with self._locks.setdefault(person, asyncio.Lock()), self._slots:
+        async with self._locks[person], self._slots:
             with tempfile.TemporaryDirectory() as empty:
                 run = terminals.confined_host_runner(self._services.profile, _CALLER, Path(empty), python)
                 return await _capture(run, argv, data)

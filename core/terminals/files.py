@@ -5,6 +5,8 @@ database as a plain file, which would release SQLite's locks.
 """
 
 import asyncio
+import itertools
+import math
 import os
 import posixpath
 import re
@@ -20,11 +22,12 @@ from core.terminals.output import OutputBuffer
 
 MAX_FILE_BYTES = 50_000_000
 MAX_SEARCH_BYTES = 2_000_000
+MAX_GLOB_ALTERNATIVES = 100
 TIMEOUT_SECONDS = 120
 SKIPPED_FOLDERS = (".git", "node_modules", "__pycache__", ".venv", ".mypy_cache")
 
 _PROC_PID_PATH = re.compile(r"/proc/\d")
-_MATCH = re.compile(r"(.*)\0(\d+):(.*)")
+_MATCH = re.compile(r"(.*?)\0(\d+):(.*)")
 _PLAIN_MATCH = re.compile(r"(.*?):(\d+):(.*)")  # from a grep that cannot end the name with a NUL
 
 _IS_FILE = """
@@ -52,19 +55,23 @@ until [ -e "$path/" ] || [ -e "$path" ] || [ -L "$path" ]; do rest="/${path##*/}
 printf %s "$(readlink -f -- "$path/" || readlink -f -- "$path")$rest"
 """
 _PRUNED = " -o ".join(f"-name {name}" for name in SKIPPED_FOLDERS)
-_FIND = rf"""find "$1" \( {_PRUNED} \) -type d ! -path "$1" -prune -o"""
+_FIND = rf"""find "$root" \( {_PRUNED} \) -type d ! -path "$root" -prune -o \( "$@" \)"""
 _SEARCHABLE = """
 [ -e "$1" ] || { echo 'there is no such file or folder' >&2; exit 1; }
 [ -f "$1" ] || ls -- "$1" >/dev/null || exit 1
+root=$1; shift
 """
-_LIST = _SEARCHABLE + rf"""{_FIND} ! -type d "$2" "$3" -print0 2>/dev/null | head -c {MAX_SEARCH_BYTES}"""
+_LIST = _SEARCHABLE + rf"""{_FIND} ! -type d -print0 2>/dev/null | head -c {MAX_SEARCH_BYTES}"""
 # Models write Perl-style regular expressions. `/dev/null` makes grep name the file even when there is only one.
+# Binary files are left out first, because in a UTF-8 locale `grep -I` would also skip text in another encoding.
 _GREP = (
     _SEARCHABLE
     + rf"""
-if echo a | grep -qP a 2>/dev/null; then options='-P -I --null'; else options=-E; fi
-grep $options -e "$4" /dev/null; [ $? -lt 2 ] || exit 1
-{_FIND} -type f "$2" "$3" -exec grep $options -sn -e "$4" /dev/null {{}} + 2>/dev/null | head -c {MAX_SEARCH_BYTES}
+pattern=$1 options=-E list=-print0; shift
+if echo a | grep -qP a 2>/dev/null; then options='-aP --null' list='-exec env LC_ALL=C grep -Il --null ^ {{}} +'; fi
+grep $options -e "$pattern" /dev/null; [ $? -lt 2 ] || exit 1
+{{ {_FIND} -type f $list | xargs -0 grep $options -n -e "$pattern" /dev/null; }} 2>/dev/null |
+    head -c {MAX_SEARCH_BYTES}
 """
 )
 
@@ -149,11 +156,11 @@ class MachineFiles:
         return target
 
     async def find(self, path: str, glob: str) -> list[str]:
-        output = await self._capture(path, _LIST, await self._resolve_readable(path), *_name_test(glob))
+        output = await self._capture(path, _LIST, await self._resolve_readable(path), *_name_tests(glob))
         return await asyncio.to_thread(lambda: sorted(filter(self._can_read, os.fsdecode(output).split("\0")[:-1])))
 
     async def grep(self, path: str, pattern: str, glob: str) -> list[GrepMatch]:
-        output = await self._capture(path, _GREP, await self._resolve_readable(path), *_name_test(glob), pattern)
+        output = await self._capture(path, _GREP, await self._resolve_readable(path), pattern, *_name_tests(glob))
         return await asyncio.to_thread(self._parse_matches, output)
 
     async def rights_to_read(self, path: str) -> Rights:
@@ -233,6 +240,15 @@ class MachineFiles:
 def _check_size(path: str, size: int, limit: int) -> None:
     if size > limit:
         raise UserError("{path} is larger than the limit of {limit} bytes.", path=path, limit=limit)
+
+
+def _name_tests(glob: str) -> list[str]:
+    """Translate a glob into tests for `find`, with one for each alternative of braces such as `*.{ts,tsx}`."""
+    parts = re.split(r"\{([^{},]*,[^{}]*)\}", glob)  # what was in braces is at the odd places
+    choices = [part.split(",") if index % 2 else [part] for index, part in enumerate(parts)]
+    if math.prod(map(len, choices)) > MAX_GLOB_ALTERNATIVES:
+        raise UserError("The glob has too many alternatives. Use at most {count}.", count=MAX_GLOB_ALTERNATIVES)
+    return [word for choice in itertools.product(*choices) for word in ("-o", *_name_test("".join(choice)))][1:]
 
 
 def _name_test(glob: str) -> tuple[str, str]:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from core.base.home import Home
 from core.base.hosts import Endpoint
-from core.storage.tasks import Tasks, wait_for_event
+from core.storage.tasks import Tasks, retry_storage, wait_for_event
 from core.terminals.machine import PROXY_PORT, ConnectionHandler, ProcessSpec
 from core.terminals.output import OutputBuffer
 
@@ -117,7 +117,7 @@ class ProxyRelay:
     async def _accept_connections(self, listener: socket.socket) -> None:
         loop = asyncio.get_running_loop()
         while True:
-            connected, _ = await loop.sock_accept(listener)
+            connected, _ = await retry_storage(lambda: loop.sock_accept(listener))  # waits for a free descriptor
             address = b""
             # One at a time, so that a container cannot use up the gateway's descriptors with silent connections.
             with contextlib.suppress(OSError):

@@ -7,7 +7,6 @@ are granted one by one and the folder itself is not, so it cannot be listed or g
 import contextlib
 import os
 from collections.abc import Iterator
-from pathlib import Path
 
 from core.terminals.landlock import FileAccess, Ruleset
 from core.terminals.sandbox import DEVICES, PathPolicy, Sandbox
@@ -56,7 +55,7 @@ def _grant(ruleset: Ruleset, policy: PathPolicy, path: str, access: FileAccess, 
         ruleset.allow(path, access)
         return
     # Names are not secret where only files are hidden, nor in /etc, whose folders many programs list.
-    if path == "/etc" or not any(Path(hidden_path).is_dir() for hidden_path in hidden):
+    if path == "/etc" or not any(map(os.path.isdir, hidden)):
         ruleset.allow(path, FileAccess.READ_DIR)
     by_entry: dict[str, list[str]] = {}
     for hidden_path in hidden:

@@ -87,7 +87,7 @@ class PathPolicy:
     def can_write(self, path: str) -> bool:
         """Whether a file can be created or replaced there. This needs write access to its folder."""
         folder = str(Path(path).parent)
-        while not Path(folder).exists():
+        while not os.access(folder, os.F_OK):  # unlike `exists`, it does not raise for a closed folder
             folder = str(Path(folder).parent)
         return (
             self._is_granted(path, self.resolved.writable)

@@ -8,7 +8,6 @@ from collections.abc import AsyncIterator, Iterable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
-from weakref import WeakValueDictionary
 
 from core.base.errors import UserError
 from core.platforms.audience import Audience
@@ -17,6 +16,7 @@ from core.services import Services
 from core.sessions import sessions
 from core.settings.effective import effective_settings
 from core.settings.profiles import Profile
+from core.storage.tasks import KeyedLocks
 from core.terminals import environment, landlock
 from core.terminals.backends.local import Local
 from core.terminals.child_processes import ChildProcesses
@@ -41,7 +41,7 @@ class Terminals:
         self._services = services
         self.children = ChildProcesses()
         self.process_registry = ProcessRegistry(self.children.tag_prefix)
-        self._edit_locks = WeakValueDictionary[str, asyncio.Lock]()
+        self._edit_locks = KeyedLocks()
 
     @cached_property
     def variables(self) -> dict[str, str]:
@@ -134,7 +134,7 @@ class Terminals:
 
     def edit_lock(self, path: str) -> asyncio.Lock:
         """Return the lock to hold from reading a file until writing it, because subagents share a workspace."""
-        return self._edit_locks.setdefault(path, asyncio.Lock())
+        return self._edit_locks[path]
 
     def processes(self, session: str) -> list[BackgroundProcess]:
         """Return the session's background processes that are still running."""

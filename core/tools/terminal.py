@@ -54,17 +54,16 @@ class Terminal:
         """Describe, for the guard, where a command would run."""
         directory = await self.files.resolve(workdir) if workdir else self._state.directory
         paths, policy = self._files.paths, self.machine.path_policy
-        writable = policy.resolved.writable if policy else ()
-        place = Place(
+        return Place(
             paths.workspace,
             directory,
-            self.machine.confined,
-            policy is not None,
-            paths.home,
-            writable,
+            confined=self.machine.confined,
+            on_host=policy is not None,
+            home=paths.home,
+            writable=policy.resolved.writable if policy else (),
+            open_network=not self.machine.uses_proxy,
             stored=self._files.stored,
         )
-        return replace(place, open_network=not self.machine.uses_proxy)
 
     async def place_with_checkpoint(self, action: str, workdir: str | None = None) -> Place:
         """Take this run's checkpoint, and describe the place. The guard relies only on a checkpoint that exists."""
@@ -153,10 +152,8 @@ class Terminal:
     async def _save_state(self, changes: ShellChanges, *, moved: bool, trusted: bool) -> None:
         execution, old = self._execution, self._state
         changed = dict(changes.changed)
-        if (
-            len(json.dumps(old.variables | changed)) > MAX_STATE_BYTES
-        ):  # a huge environment stops programs from starting
-            changed = {}
+        if len(json.dumps(old.variables | changed)) > MAX_STATE_BYTES:
+            changed = {}  # a huge environment stops programs from starting
         directory = changes.directory if moved else old.directory
         new = ShellState(directory, old.variables | changed, old.trusted | changed if trusted else old.trusted)
         if new == old:

@@ -88,6 +88,9 @@ async def test_a_tool_that_may_destroy_waits_for_an_admin_who_can_grant_all_its_
         ("jiraDeleteIssue", None, None, True),
         ("executeSQLQuery", None, None, True),
         ("find-and-replace", None, None, True),
+        ("search_replace", None, None, True),
+        ("redis_list_append", None, None, True),
+        ("list_merge_requests", None, None, False),
     ],
 )
 def test_the_servers_hints_decide_and_without_them_the_name(name, read_only, destructive, asks):

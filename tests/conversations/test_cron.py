@@ -8,7 +8,7 @@ import pytest
 
 from core.cron import scheduler, service
 from core.maintenance.erase_person import erase_person
-from tests.world.model import Gate, call, fail, say
+from tests.world.model import Gate, call, calls, fail, say
 from tests.world.platform import Fault
 from tests.world.rig import until
 
@@ -58,6 +58,15 @@ async def run_now(world, person, options="check"):
 def script(world, name, text):
     (world.home / "scripts").mkdir(exist_ok=True)
     (world.home / "scripts" / name).write_text(text)
+
+
+@telegram_only
+async def test_the_agent_lists_every_job(world, ana):
+    made = [call("cronjob", action="create", schedule="30m", prompt=f"job {number}.") for number in range(51)]
+    world.model.will(calls(*made), call("cronjob", action="list"), say("Listed."))
+    await ana.says("make the jobs, and list them")
+    await ana.sees("Listed.")
+    assert len(json.loads(world.model.requests[-1].last)) == 51
 
 
 async def test_a_job_that_the_agent_made_reports_here_and_a_reply_goes_on_from_its_run(world, ana, clock):

@@ -257,3 +257,10 @@ def test_a_command_whose_meaning_can_change_is_marked():
     assert not verdict("systemctl restart shop").is_dynamic
     for command in ('systemctl restart "$name"', "dropdb $(cat list)", "./deploy.sh", "make deploy", "python a.py"):
         assert verdict(command, UNCONFINED).is_dynamic, command
+
+
+def test_a_pattern_with_many_wildcards_gets_a_verdict(tmp_path):
+    (tmp_path / ("a" * 200)).write_text("large")
+    place = Place(str(tmp_path), str(tmp_path), confined=True, undo=Undo(str(tmp_path), 1))
+    rulings = [guard.analyze(Shell(f"rm {'*a' * 30}*{end}", place), tmp_path / "home").ruling for end in "ab"]
+    assert rulings == ["ask", "run"]

@@ -1,13 +1,17 @@
 """How the proxy reads hosts, requests and responses, without any connection."""
 
 import asyncio
+import contextlib
+import errno
 import gzip
+import socket
 
 import h11
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from core.base.home import Home
 from core.base.hosts import Endpoint, HostPattern
 from core.network import allowance
 from core.network.credentials import SecretInResponse, stop_at_secret
@@ -16,6 +20,7 @@ from core.network.plain_addresses import is_plain_address
 from core.network.queries import MAX_QUERY_BYTES
 from core.network.requests import Request
 from core.settings.network import CredentialSection, ProxySection
+from core.terminals.proxy_relay import ProxyRelay
 
 
 def parse(head):
@@ -134,3 +139,23 @@ async def test_a_response_is_passed_on_whole_or_stops_before_the_secret(chunks):
         assert whole[: whole.index(b"abac")].startswith(passed)
     else:
         assert passed == whole and b"abac" not in whole
+
+
+async def test_a_containers_relay_outlasts_a_lack_of_descriptors(tmp_path, monkeypatch):
+    async def run_in_container(spec):
+        spec.on_stdout(b"ready")
+
+    def fail_once(listener):
+        monkeypatch.undo()
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    monkeypatch.setattr(socket.socket, "accept", fail_once)
+    relay, accepted = ProxyRelay(Home(tmp_path), run_in_container), asyncio.Queue()
+    (bundle := tmp_path / "bundle").touch()
+    async with relay.serving():
+        address, _ = await relay.attach(accepted.put_nowait, bundle)
+        with contextlib.chdir(relay.mount.partition(":")[0]), socket.socket(socket.AF_UNIX) as client:
+            client.connect("proxy.sock")
+            client.sendall(socket.inet_aton(address.host))
+        with await asyncio.wait_for(accepted.get(), 30) as connection:
+            assert connection.recv(1) == b""

@@ -120,6 +120,8 @@ async def test_read_file_pages_through_a_file_as_windows_saves_it(rig):
         ("write_file", {"path": "pipe/under", "content": ""}, "Not a directory|File exists"),
         ("search_files", {"pattern": "("}, "parenthes"),
         ("search_files", {"pattern": "a", "path": "absent"}, "no such file"),
+        ("search_files", {"pattern": "a", "file_glob": "{a,b}" * 20}, "too many alternatives"),
+        ("write_file", {"path": f"{'a' * 300}/b", "content": ""}, "name too long"),
         ("terminal", {"command": "a\0b"}, "NUL"),
     ],
 )
@@ -143,6 +145,16 @@ async def test_search_takes_globs_and_skips_what_is_not_the_projects(rig):
         == "a.py:1:x = 12\n[at least 2 more]"
     )
     assert await agent.call("search_files", pattern="12", path="node_modules") == "node_modules/e.py:1:x = 12"
+    found = await agent.call("search_files", pattern="12", file_glob="{a,d}.{py,txt}")
+    assert found.split("\n") == ["a.py:1:x = 12", "src/d.txt:1:x = 12"]
+
+
+async def test_search_reads_text_that_is_not_utf_8_and_skips_binary_files(rig):
+    rig.environ["LC_ALL"] = "C.UTF-8"
+    await rig.restart()
+    (rig.workspace / "prices.csv").write_bytes("Müller;Rye\n".encode("cp1252"))
+    (rig.workspace / "program").write_bytes(b"\0Rye\n")
+    assert await (await rig.agent()).call("search_files", pattern="Rye") == "prices.csv:1:M\ufffdller;Rye"
 
 
 async def test_a_long_match_is_truncated_whatever_its_script_and_never_through_a_secret(rig):

@@ -23,7 +23,6 @@ from core.tools.tool import Effect, ToolContext, tool
 if TYPE_CHECKING:
     from core.cron.service import JobService
 
-MAX_LISTED_JOBS = 50
 MAX_NOTIFIED = 5
 MAX_MESSAGES_SEARCHED = 200  # for the people to notify
 
@@ -134,7 +133,7 @@ async def cronjob(
             raise UserError("A job with a script or a folder is changed or started only by command. Ask for /cron.")
         match action:
             case "list":
-                return service.list_visible(tx)[:MAX_LISTED_JOBS]
+                return service.list_visible(tx)
             case "create":
                 return [service.create(tx, **{"schedule": "", **changes})]
             case "update":

@@ -4,7 +4,7 @@ import json
 from functools import partial
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, WithJsonSchema
+from pydantic import WithJsonSchema
 from pydantic.json_schema import SkipJsonSchema
 
 from core.base.errors import UserError
@@ -25,7 +25,6 @@ _TEXT = {"type": "string"}
 _TASK = {"goal": _TEXT, "context": _TEXT}
 TaskList = Annotated[
     list[Task] | None,
-    BeforeValidator(lambda given: json.loads(given) if isinstance(given, str) else given),
     WithJsonSchema({"type": "array", "items": {"type": "object", "properties": _TASK}}),
 ]
 

@@ -110,7 +110,7 @@ async def search_files(
     shown = "\n".join(truncate(mask(row.removeprefix(f"{files.directory}/")), MAX_MATCH_LENGTH) for row in rows[:limit])
     if len(rows) > limit:
         return f"{shown}\n[at least {len(rows) - limit} more]"
-    return shown or "No matches."
+    return shown or ("No matches." if target == "files" else "No matches. PDFs and office documents are not searched.")
 
 
 def _text_encoding(path: str, data: bytes) -> str:

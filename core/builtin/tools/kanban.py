@@ -276,7 +276,7 @@ async def kanban_attach(
     return await _attach(await AgentBoard.open(ctx.execution, board), task_id, filename, content)
 
 
-async def _attach_url_risk(ctx: ToolContext, url: str, task_id: str | None, board: str | None) -> Risk | None:
+async def _attach_url_risk(ctx: ToolContext, url: str) -> Risk | None:
     return await fetch_risk(ctx.execution, [url])
 
 

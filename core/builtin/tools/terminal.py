@@ -44,7 +44,7 @@ async def _risk(
 
 async def _parse_right(shell: Terminal, text: str) -> Right:
     if not _RIGHT.fullmatch(text):
-        raise UserError("{text} is not read:PATH, write:PATH, host:NAME or service:PORT.", text=text)
+        raise UserError("{text} is not read:PATH, write:PATH, host:NAME, service:PORT or credential:NAME.", text=text)
     right = Right.from_key(text)
     if not right.is_path:
         return Right(right.kind, right.target.lower())

@@ -163,11 +163,8 @@ def _excess(pids: list[int], sandbox: Sandbox) -> str:
         )
     # The first sum is quick, but counts a page once for each process that shares it. The second is exact.
     kilobytes = sandbox.max_memory_mb * 1024
-    if (
-        _total(statuses, "RssAnon", "RssShmem")
-        > kilobytes
-        < _total(_read_all(pids, "smaps_rollup"), "Pss_Anon", "Pss_Shmem")
-    ):
+    may_be_over = _total(statuses, "RssAnon", "RssShmem") > kilobytes
+    if may_be_over and _total(_read_all(pids, "smaps_rollup"), "Pss_Anon", "Pss_Shmem") > kilobytes:
         return (
             f"The command was killed for using over {sandbox.max_memory_mb} MB of memory. Use less, or ask an admin to"
             " raise terminal.max_memory_mb."

@@ -23,11 +23,11 @@ from core.sessions.admins import private_chat
 from core.storage.sqlite import StorageError, Tx
 from core.tools.mcp.forms import FormField, fields_of
 from core.tools.mcp.servers import McpConnection
+from core.tools.polling import wait_while
 from core.tools.tool import ToolContext
 
 MAX_BUTTONS = 10
 MAX_LABEL_LENGTH = 40
-POLL_SECONDS = 0.2  # another process may write the answer
 # What the buttons answer with. The colon keeps them apart from a typed value.
 _ACCEPT, _DECLINE, _SKIP = ":accept", ":decline", ":skip"
 
@@ -126,11 +126,12 @@ class Elicitation:
         return asked.answer
 
     async def _wait_until_closed(self, question_id: str) -> Question | None:
-        execution, read = self.ctx.execution, partial(questions.get, question_id=question_id)
-        while (question := await execution.services.db.read(read)) and question.state is QuestionState.OPEN:
-            execution.idle_timeout.reset()
-            await asyncio.sleep(POLL_SECONDS)
-        return question
+        def is_open(tx: Tx) -> bool:
+            question = questions.get(tx, question_id)
+            return question is not None and question.state is QuestionState.OPEN
+
+        await wait_while(self.ctx.execution, is_open)
+        return await self.ctx.execution.services.db.read(partial(questions.get, question_id=question_id))
 
 
 def _answers_for(field: FormField) -> list[tuple[Text, str]]:

@@ -19,6 +19,8 @@ _WRITE_VERBS = word_set(
     publish purge put remove rename replace reset run save send set start submit sync toggle update upload upsert write
     """
 )
+# These verbs are seldom nouns, unlike the second word of `list_merge_requests` or `get_post`.
+_CLEAR_WRITE_VERBS = word_set("add append clear create delete drop insert purge remove rename replace reset write")
 
 
 def risk_of(name: str, read_only: bool | None, destructive: bool | None) -> RiskFunction | None:
@@ -57,7 +59,7 @@ def personal_risk(server: McpConnection, *, may_write: bool) -> RiskFunction:
 def _is_named_as_reading(name: str) -> bool:
     """Whether the name's only verb reads, as in `get_release` or, after a product's name, `jira_list_issues`."""
     words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
-    if not words or not _CONJUNCTIONS.isdisjoint(words):
+    if not words or not (_CONJUNCTIONS | _CLEAR_WRITE_VERBS).isdisjoint(words):
         return False
     if words[0] in _READ_VERBS:
         return True

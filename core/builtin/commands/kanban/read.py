@@ -24,10 +24,10 @@ from core.platforms.types import Role
 from core.storage.tasks import wait_for_event
 
 MAX_CARDS_IN_CHAT = 40
+MAX_DIAGNOSTICS_IN_CHAT = 25
+
 StateType = Annotated[Literal["status", "outcome"] | None, Arg("with --state-name, show only those runs")]
 Interval = Annotated[float, Arg("the longest wait between checks", metavar="SECONDS")]
-
-MAX_DIAGNOSTICS_IN_CHAT = 25
 
 
 @board_command("")
