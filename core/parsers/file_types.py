@@ -5,7 +5,7 @@ from pathlib import Path, PurePosixPath
 NOTEBOOK = ".ipynb"
 DOCUMENT_EXTENSIONS = (
     *(".pdf", ".rtf", ".epub", NOTEBOOK, ".odt", ".ods", ".odp"),
-    *(".doc", ".docx", ".xls", ".xlsx", ".xlsm", ".ppt", ".pptx"),
+    *(".doc", ".docx", ".xls", ".xlsx", ".xlsm", ".xlsb", ".ppt", ".pptx"),
 )
 # PDF, RTF, and the containers of new and old office formats. The parser finds out what a container holds.
 _DOCUMENT_SIGNATURES = (b"%PDF-", b"{\\rtf", b"PK\x03\x04", b"\xd0\xcf\x11\xe0")

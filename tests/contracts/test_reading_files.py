@@ -44,7 +44,7 @@ async def test_a_spreadsheet_is_read_in_pages(rig, extension):
     assert text == "3|| Bäckerei Süd | Rye | 12 | 31.5 | 2026-03-14 |\n[more from offset 4]"
 
 
-@pytest.mark.parametrize("extension", ["xlsx", "xls", "ods"])
+@pytest.mark.parametrize("extension", ["xlsx", "xlsb", "xls", "ods"])
 async def test_what_a_spreadsheet_hides_is_read_too(rig, extension):
     text = await read(rig, f"stock.{extension}", document(f"filtered.{extension}"))
     assert "| Spelt | top |" in text and '| Rye hidden="1" | low |' in text and "Emmer" in text

@@ -10,7 +10,7 @@ HEAVY = {
     *("aiogram", "aiohttp", "aiohttp_socks", "apscheduler", "asyncpg", "daytona", "discord", "httpx", "lxml", "mcp"),
     *("modal", "pathspec", "prometheus_client", "prompt_toolkit", "pydantic", "pydantic_settings", "rich", "ruamel"),
     *("slack_bolt", "slack_sdk", "trafilatura", "tree_sitter", "cryptography", "dulwich"),
-    *("anydoc", "chardet", "filetype", "pdf_inspector", "pi_heif", "pypdfium2", "vodozemac"),
+    *("anydoc", "chardet", "filetype", "olefile", "pdf_inspector", "pi_heif", "pypdfium2", "vodozemac"),
 }
 # Our own modules that are slow to import, and that many processes or gateways never use.
 HEAVY_MODULES = {

@@ -19,8 +19,10 @@ HIDING_ATTRIBUTE = re.compile(
     rb"""(<[\w:-]*(?:row|col|column|sheet|table-properties)\b[^<>]*?) """
     rb"""(?:hidden|state|table:visibility|table:display)="\w+\""""
 )
-# The records of an .xls file that hide a row, a column or a sheet, each with the offset and the mask of those bits.
-HIDING_BITS = {0x0208: (12, 0x20), 0x007D: (8, 0x01), 0x0085: (4, 0x03)}
+# The types of binary record that hide a row, a column or a sheet, each with those bits' offset and mask.
+XLS_HIDING_BITS = {0x0208: (12, 0x20), 0x007D: (8, 0x01), 0x0085: (4, 0x03)}
+XLSB_HIDING_BITS = {0: (11, 0x10), 60: (16, 0x01), 156: (0, 0x03)}
+XLSB_PART = re.compile(r"xl/(workbook|worksheets/[^/]+)\.bin")
 
 
 def convert(data: bytes, extension: str) -> list[Part]:
@@ -46,9 +48,7 @@ def unhide_xls(workbook: bytes) -> bytes:
         records, start = bytearray(container.openstream(name).read()), 0
         while start + 4 <= len(records):
             kind, length = struct.unpack_from("<HH", records, start)
-            offset, mask = HIDING_BITS.get(kind, (length, 0))
-            if offset < min(length, len(records) - start - 4):
-                records[start + 4 + offset] &= ~mask
+            clear_bits(memoryview(records)[start + 4 : start + 4 + length], *XLS_HIDING_BITS.get(kind, (0, 0)))
             start += 4 + length
         container.write_stream(name, bytes(records))
     return copy.getvalue()
@@ -60,8 +60,38 @@ def unhide_zipped(workbook: bytes) -> bytes:
     with zipfile.ZipFile(io.BytesIO(workbook)) as source, zipfile.ZipFile(copy, "w") as target:
         for name in source.namelist():
             content = source.read(name)
-            target.writestr(name, HIDING_ATTRIBUTE.sub(rb"\1", content) if name.endswith(".xml") else content)
+            if name.endswith(".xml"):
+                content = HIDING_ATTRIBUTE.sub(rb"\1", content)
+            elif XLSB_PART.fullmatch(name):
+                content = unhide_xlsb_part(content)
+            target.writestr(name, content)
     return copy.getvalue()
+
+
+def unhide_xlsb_part(part: bytes) -> bytes:
+    """Its records are like those of an .xls file, but the type and the length take as few bytes as they need."""
+    records, start = bytearray(part), 0
+    while start < len(records):
+        kind, start = read_varint(part, start)
+        length, start = read_varint(part, start)
+        clear_bits(memoryview(records)[start : start + length], *XLSB_HIDING_BITS.get(kind, (0, 0)))
+        start += length
+    return bytes(records)
+
+
+def read_varint(data: bytes, start: int) -> tuple[int, int]:
+    """Return a number of up to four bytes, each with seven of its bits, and where it ends."""
+    value = 0
+    for index, byte in enumerate(data[start : start + 4]):
+        value |= (byte & 0x7F) << 7 * index
+        if byte < 0x80:
+            return value, start + index + 1
+    raise ValueError("the workbook is damaged")
+
+
+def clear_bits(record: memoryview, offset: int, mask: int) -> None:
+    if offset < len(record):
+        record[offset] &= ~mask
 
 
 def pdf_parts(data: bytes) -> Iterator[Part]:
