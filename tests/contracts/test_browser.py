@@ -1,5 +1,6 @@
 """The browser tools, in real Chromium. Only the names of this test's own loopback servers resolve."""
 
+import asyncio
 import re
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,7 +12,7 @@ from aiohttp import web
 from core.terminals import landlock
 from core.tools.browser import browsers
 from tests.world.model import call, say
-from tests.world.rig import until
+from tests.world.rig import PATIENCE_SECONDS, until
 from tests.world.shortcuts import confirmed_result_of, result_of
 from tests.world.sites import INSIDE, OUTSIDE, serve_site
 
@@ -35,6 +36,7 @@ async def site(monkeypatch):
             orders.append(dict(await request.post()))
             return web.Response(text="Thank you", headers={"set-cookie": "customer=Ana; Max-Age=600"})
         if request.path == "/who":
+            await asyncio.sleep(site.slow_seconds)
             return web.Response(text=f"You are {request.cookies.get('customer', 'a stranger')}")
         if request.path == "/inward":
             raise web.HTTPFound(f"http://{INSIDE}:{inner_port}/")
@@ -47,7 +49,7 @@ async def site(monkeypatch):
         return [found]
 
     async with serve_site(answer, resolve_host, monkeypatch) as (port, inner_port):
-        yield SimpleNamespace(url=f"http://site.test:{port}", orders=orders, hosts=hosts)
+        yield (site := SimpleNamespace(url=f"http://site.test:{port}", orders=orders, hosts=hosts, slow_seconds=0))
 
 
 def ref(page, element):
@@ -79,6 +81,7 @@ async def test_a_form_is_filled_in_and_its_screenshot_is_sent(world, site, monke
     (sent,) = (content for message in ana.room.messages for content in message.files.values())
     assert sent.startswith(b"\x89PNG") and sent == Path(path).read_bytes()
 
+    site.slow_seconds = 1  # a new window is waited for until its page has come
     assert "a stranger" in await result_of(ana, "browser_click", ref=ref(page, 'link "Who am I"'))
     page = await result_of(ana, "browser_back")
     assert "The page asks: Sure?" in await result_of(ana, "browser_click", ref=ref(page, 'button "Order"'))
@@ -115,7 +118,8 @@ async def test_a_fragment_that_the_model_adds_to_a_given_address_is_confirmed(wo
     await ana.sees("/who#secret", buttons=["Confirm"])  # the page's scripts could read it, and send it on
 
 
-async def test_cookies_outlive_an_idle_browser_and_stay_in_their_audience(world, site):
+async def test_cookies_outlive_an_idle_browser_and_stay_in_their_audience(world, site, monkeypatch):
+    monkeypatch.setattr(browsers, "STOP_SECONDS", PATIENCE_SECONDS)  # Chromium saves its cookies as it ends
     world.configure(approvals={"mode": "off"}, browser={"inactivity_timeout": 0.2})
     ana = world.member()
     world.model.will(
@@ -125,6 +129,8 @@ async def test_cookies_outlive_an_idle_browser_and_stay_in_their_audience(world,
     )
     await ana.says("@talaria sign in")
     await ana.sees("Signed in.")
+    (browser,) = world.services.get(browsers.Browsers)._browsers.values()
+    await until(browser.task.done)  # first, as it is far cheaper to ask
     await until(lambda: not browser_is_running())
     assert "You are Ana" in await result_of(ana, "browser_navigate", url=f"{site.url}/who")
     assert "Menu: You are a stranger" in await result_of(ana, "web_extract", urls=[f"{site.url}/app"])

@@ -15,13 +15,14 @@ from collections import deque
 from pathlib import Path
 from typing import Any
 
-from playwright.async_api import BrowserContext, Dialog, Error, Locator, Page, async_playwright
+from playwright.async_api import BrowserContext, Dialog, Error, Locator, Page, Request, async_playwright
 
 MAX_TABS = 8
 MAX_CONSOLE_LINES = 100
 MAX_TEXT_CHARACTERS = 2_000_000
 MAX_SCREENSHOT_BYTES = 10_000_000
 SETTLE_MILLISECONDS = 3000
+NAVIGATION_SECONDS = 5
 
 _FLAGS = (
     "--component-updater=url-source=about:blank",  # it calls Google even with updates and background networking off
@@ -56,11 +57,29 @@ _HAS_STORAGE = "() => localStorage.length + sessionStorage.length > 0"
 _LABEL = "element => element.ariaLabel || element.innerText || element.value || element.name || element.tagName"
 
 
+class Navigations:
+    """The pages that are being fetched. Until a host answers, the old page is shown and a new window is unknown."""
+
+    def __init__(self, context: BrowserContext) -> None:
+        self._open: set[Request] = set()
+        context.on("request", lambda request: self._open.add(request) if request.is_navigation_request() else None)
+        context.on("requestfinished", lambda request: self._open.discard(request))
+        context.on("requestfailed", lambda request: self._open.discard(request))
+
+    async def wait(self) -> None:
+        """Wait until all have arrived. One that takes too long is not waited for again."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(NAVIGATION_SECONDS):
+                while self._open:  # noqa: ASYNC110
+                    await asyncio.sleep(0.02)
+        self._open.clear()
+
+
 class Tab:
     """A session's page, and the windows that it opened. Each public coroutine but `run` is an action."""
 
-    def __init__(self, context: BrowserContext) -> None:
-        self._context = context
+    def __init__(self, context: BrowserContext, navigations: Navigations) -> None:
+        self._context, self._navigations = context, navigations
         self._pages: list[Page] = []
         self._console: deque[str] = deque(maxlen=MAX_CONSOLE_LINES)
         self._dialog: asyncio.Future[Dialog] = asyncio.get_running_loop().create_future()
@@ -214,6 +233,7 @@ class Tab:
 
     async def _settled_snapshot(self) -> str:
         await asyncio.sleep(0.3)  # an action's request or window starts a moment after it
+        await self._navigations.wait()
         await _wait_until_quiet(self._page)
         return await self.snapshot()
 
@@ -225,12 +245,13 @@ async def _wait_until_quiet(page: Page) -> None:
 
 async def _serve(context: BrowserContext) -> None:
     tabs: dict[str, Tab] = {}  # the most recently used is last
+    navigations = Navigations(context)
     while line := await asyncio.to_thread(sys.stdin.readline):
         request = json.loads(line)
         if context.is_closed():
             sys.exit("Chromium has crashed.")
         name = request["tab"]
-        tab = tabs[name] = tabs.pop(name) if name in tabs else Tab(context)
+        tab = tabs[name] = tabs.pop(name) if name in tabs else Tab(context, navigations)
         try:
             if len(tabs) > MAX_TABS:
                 await tabs.pop(next(iter(tabs))).close()
