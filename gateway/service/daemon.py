@@ -26,7 +26,7 @@ from gateway.service.logs import DETACHED_VARIABLE, log_file
 from gateway.service.units import Unit
 
 START_TIMEOUT_SECONDS = 90
-CONNECT_WAIT_SECONDS = 5
+CONNECT_WAIT_SECONDS = 15
 STOP_TIMEOUT_SECONDS = 60  # matches the unit's TimeoutStopSec
 
 NO_LINGER_WARNING = Phrase(

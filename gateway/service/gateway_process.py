@@ -18,6 +18,7 @@ from core.maintenance.indexing import run_indexing
 from core.models.factory import ModelFactory
 from core.models.model import ModelError
 from core.services import Services
+from core.storage.tasks import retry_storage
 from core.webhooks.chats import EventChats
 from core.webhooks.serve import serve_webhooks
 from gateway.config.setup_problems import setup_problems
@@ -64,6 +65,10 @@ async def run_gateway(services: Services) -> None:
 
 async def _log_config_diagnostics(services: Services) -> None:
     await asyncio.sleep(CONFIG_CHECK_DELAY_SECONDS)
+    await retry_storage(partial(_check_config, services))
+
+
+async def _check_config(services: Services) -> None:
     from gateway.config.check import check_profile  # loads pydantic_settings
 
     with contextlib.suppress(ConfigError):  # an invalid edit is reported when the settings are reloaded

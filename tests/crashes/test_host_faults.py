@@ -9,6 +9,7 @@ import shutil
 import sqlite3
 import subprocess
 import threading
+from unittest import mock
 
 import pytest
 
@@ -54,6 +55,15 @@ async def test_a_lack_of_descriptors_fails_no_turn(world):
     gate.open()
     for person in people:
         await person.sees("Done.")
+
+
+async def test_the_check_of_the_settings_after_a_start_waits_for_descriptors(world, monkeypatch):
+    no_descriptor = OSError(errno.EMFILE, os.strerror(errno.EMFILE))
+    monkeypatch.setattr("gateway.config.check.check_profile", check := mock.Mock(side_effect=[no_descriptor, []]))
+    monkeypatch.setattr("gateway.service.gateway_process.CONFIG_CHECK_DELAY_SECONDS", 0)
+    await world.start()
+    await until(lambda: check.call_count == 2)
+    assert (await world.admin().asks("hello")).text == "OK."
 
 
 async def test_a_command_waits_for_a_free_process_slot(world, monkeypatch, caplog):
