@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.world.host import free_port
+
 pytestmark = pytest.mark.platforms("telegram")
 
 TASK = (
@@ -357,10 +359,11 @@ async def test_move_copies_every_board_to_postgresql(kanban, world, postgres, tm
 
 
 @pytest.mark.engines("sqlite")
-async def test_an_unreachable_database_is_named_without_its_password(kanban, world, unused_tcp_port):
-    world.configure(kanban={"database_url": f"postgresql://ana:hunter2@127.0.0.1:{unused_tcp_port}/boards"})
+async def test_an_unreachable_database_is_named_without_its_password(kanban, world):
+    port = free_port()
+    world.configure(kanban={"database_url": f"postgresql://ana:hunter2@127.0.0.1:{port}/boards"})
     printed = await kanban("list")
-    assert printed.code == 1 and f"postgresql://127.0.0.1:{unused_tcp_port}/boards" in printed.err
+    assert printed.code == 1 and f"postgresql://127.0.0.1:{port}/boards" in printed.err
     assert "hunter2" not in printed.err
 
 

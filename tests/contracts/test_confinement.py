@@ -25,6 +25,7 @@ from core.terminals.confinement.process_trees import ProcessTrees
 from core.terminals.confinement.sockets import Sockets
 from core.terminals.machine import PROXY_PORT
 from core.terminals.sandbox import Sandbox
+from core.terminals.shell_process import ShellProcess
 from core.terminals.terminals import Terminals
 from tests.world.restricted_host import ORDINARY_USER, STOP
 from tests.world.rig import until
@@ -42,6 +43,10 @@ while True:
         client.send(b"hello")
 """
 START_SERVER = f"python3 -c {shlex.quote(SERVER)} >/dev/null 2>&1 & until [ -s port ]; do sleep 0.02; done; cat port"
+
+
+def wait_for(file):
+    return f"until [ -e {file} ]; do sleep 0.02; done"
 
 
 def fetch(port):
@@ -94,14 +99,15 @@ def test_the_boundary_holds_on_each_kind_of_host(folder, service, restrictions):
         give_to(restrictions, outside, os.ttyname(follower), f"/dev/shm/{memory.name}")
         before = outside.stat()
         arguments = f"{service.port} {outside} {os.ttyname(follower)} {memory.name} $(cat port) {os.getpid()}"
+        call_server = fetch("$(cat port)")
         _, probed, _, _, after_stop = run_restricted(
             folder,
             restrictions,
             START_SERVER,
             f"python3 -c {shlex.quote(PROBE)} {arguments}",
-            f"(env -i setsid {sleepers} >/dev/null 2>&1 &); sleep 0.1",
+            f"(env -i setsid sh -c 'touch hidden; exec {sleepers}' >/dev/null 2>&1 &); {wait_for('hidden')}",
             STOP,
-            f"sleep 0.1; {fetch('$(cat port)')}",
+            f"while {call_server} >/dev/null 2>&1; do sleep 0.02; done; {call_server}",
         )
     assert json.loads(probed.partition("\n")[0]) == [
         *("own server", "own server, registered first", "own server, bound first", "reuse a free port"),
@@ -117,8 +123,8 @@ def test_the_gateway_adopts_orphans_where_yama_needs_it_and_collects_them(folder
     adopted, _ = run_restricted(
         folder,
         "user ubuntu",
-        '(setsid sleep 0.3 & echo $! >pid); grep -c "PPid:.$PPID$" /proc/$(cat pid)/status',
-        "while [ -e /proc/$(cat pid) ]; do sleep 0.05; done",
+        f'(setsid sh -c "{wait_for("go")}" & echo $! >pid); grep -c "PPid:.$PPID$" /proc/$(cat pid)/status',
+        "touch go; while [ -e /proc/$(cat pid) ]; do sleep 0.05; done",
     )
     assert adopted == "1"
 
@@ -231,14 +237,15 @@ async def test_the_command_that_fills_the_disk_is_killed_and_later_ones_can_only
     agent, sleepers, big, statvfs = await rig.agent(), Sleepers(), rig.workspace / "big", os.statvfs
 
     def disk_with_510_mb_free(path):
-        free = (510 * 2**20 - (big.stat().st_size if big.exists() else 0)) // 4096
+        """The file counts sixteen times, so that the command can go on for long without writing much."""
+        free = (510 * 2**20 - 16 * (big.stat().st_size if big.exists() else 0)) // 4096
         return os.statvfs_result((4096, 4096, 2**30, free, free, *statvfs(path)[5:]))
 
     monkeypatch.setattr(os, "statvfs", disk_with_510_mb_free)
     await agent.start(str(sleepers))
     await sleepers.wait_for_count(1)
     assert "not supported" in await agent.sh("fallocate -l 20M big")
-    fill = "for n in $(seq 200); do head -c 1M /dev/zero >>big; sleep 0.01; done"
+    fill = "for n in $(seq 3000); do head -c 64K /dev/zero >>big; sleep 0.01; done"
     assert "killed for filling the disk" in await agent.sh(fill)
     with pytest.raises(UserError, match="The disk is nearly full"):
         await agent.call("write_file", path="more", content="text")
@@ -250,6 +257,13 @@ async def test_the_command_that_fills_the_disk_is_killed_and_later_ones_can_only
 async def test_endless_output_is_read_slowly_after_a_burst(rig, monkeypatch):
     monkeypatch.setattr(child_processes, "BURST_BYTES", 100_000)
     monkeypatch.setattr(child_processes, "STEADY_BYTES_PER_SECOND", 10)
+    wait = ShellProcess.wait
+
+    async def wait_after_the_burst(process, seconds):
+        await until(lambda: len(process.output.text()) > 90_000)
+        await wait(process, seconds)
+
+    monkeypatch.setattr(ShellProcess, "wait", wait_after_the_burst)
     output = await (await rig.agent()).sh("yes | head -c 1000000", timeout=1)
     assert "stopped after 1 s" in output and 90_000 < len(output) < 200_000
 

@@ -156,7 +156,7 @@ async def test_a_change_made_elsewhere_wakes_the_page_and_a_file_is_only_bytes(w
         if not (await asyncio.wait([waiting], timeout=0.1))[0]:
             break
     number = (await kanban.json(f"attach {card} {file}"))["attachment"]["id"]
-    assert int((await asyncio.wait_for(waiting, 20)).body) > seen
+    assert int((await waiting).body) > seen
 
     saved = await site.request("GET", f"api/files/default/{card}/{number}")
     assert (saved.body, saved.content_type) == (file.read_bytes(), "application/octet-stream")

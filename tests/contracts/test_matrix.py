@@ -62,6 +62,11 @@ async def bot_becomes(rig, room, membership):
             await asyncio.sleep(0.02)
 
 
+async def all_handled(rig):
+    """Wait until the bot has dealt with every message. It reads the rooms of one sync concurrently."""
+    await until(lambda: not rig.platform.has_unread_events)
+
+
 def texts(rig):
     return [message.text for message in rig.platform.messages]
 
@@ -142,11 +147,11 @@ async def test_a_private_chat_is_paused_while_a_third_person_is_in_it(rig):
     await rig.platform.say(to.chat, "", rig.ana, "Hello Ben")
     [notice] = await until(lambda: texts(rig))
     assert "someone else has been added" in notice
-    await rig.hear("@talaria so that the others have been seen")
+    await all_handled(rig)
     rig.platform.outsiders.add((to.chat, rig.ben))
     assert (await rig.hear("Alone again", chat=to.chat)).to.direct
     await rig.send("Welcome back", to=to)
-    assert texts(rig) == [notice, "Welcome back"] and len(rig.link.stored) == 2
+    assert texts(rig) == [notice, "Welcome back"] and rig.link.texts == ["Alone again"]
     assert await rig.adapter.find_member(to, rig.ana) is None
 
 
@@ -253,7 +258,8 @@ async def test_answers_are_paced_and_a_new_process_is_told_how_long_to_wait(rig)
     assert (len(texts(rig)), rig.platform.throttled) == (11, 0)
     await rig.start()
     with pytest.raises(RateLimited) as refusal:
-        await rig.send("Too soon")
+        for _ in range(9):  # the homeserver has allowed one more for every five seconds that the start took
+            await rig.send("Too soon")
     assert refusal.value.everywhere and 0 < refusal.value.seconds <= 5
 
 
@@ -340,7 +346,7 @@ async def test_a_sender_whose_key_never_comes_is_told_once_and_a_stranger_is_not
         await rig.platform.people[user].withhold_key(room)
     for user in (rig.ben, rig.ana, rig.ana):
         await rig.platform.say(room, "", user, "@talaria hello")
-    await rig.hear("elsewhere")
+    await all_handled(rig)
     await until(lambda: not any(key.startswith("waiting:") for key in rig.link.noted))
     [notice] = rig.platform.messages
     assert "could not read your message" in notice.text and notice.pings == [rig.ana]

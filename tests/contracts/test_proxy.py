@@ -11,6 +11,7 @@ from aiohttp import web
 from core.approvals.approvals import Approvals
 from core.base.errors import UserError
 from core.network import allowance
+from core.tools import terminal
 from tests.world.host import find_program
 from tests.world.internet import GIT_IDENTITY, METADATA, PRIVATE, TOKEN
 from tests.world.tool_rig import ANA, BEN, ToolRig
@@ -21,14 +22,17 @@ COMMIT = f"git {' '.join(GIT_IDENTITY)} commit -q --allow-empty -m"
 
 
 class Admin:
-    """Stands in for the approval requests. It allows the rights in `allows`, after `delay` seconds."""
+    """Stands in for the approval requests. It allows the rights in `allows`, once `think` has returned."""
 
     def __init__(self):
-        self.asked, self.allows, self.delay = [], set(), 0
+        self.asked, self.allows = [], set()
+
+    async def think(self):
+        await asyncio.sleep(0)
 
     async def request(self, _ctx, right):
         self.asked.append(right.key)
-        await asyncio.sleep(self.delay)
+        await self.think()
         if right.key not in self.allows:
             raise UserError("An admin denied this.")
 
@@ -133,16 +137,32 @@ async def test_a_new_host_is_not_even_looked_up_until_it_is_allowed(rig, interne
     assert internet.lookups == internet.seen == [] and len(admin.asked) == 1
 
 
-async def test_a_command_waits_for_the_admin_past_its_own_timeout(rig, internet, admin):
-    admin.allows, admin.delay = {f"host:{internet.host('new')}"}, 2.2
+async def test_a_command_waits_for_the_admin_past_its_own_timeout(rig, internet, admin, skip_ahead):
+    async def think_for_long():
+        skip_ahead(11)
+        await asyncio.sleep(0.05)  # the command's timer is overdue, so it fires first
+
+    admin.allows, admin.think = {f"host:{internet.host('new')}"}, think_for_long
     agent, url = await rig.agent(), internet.url("new")
-    assert await agent.sh(f"curl -sS {url} & curl -sS -d a {url}; wait", timeout=2) == "okok"
+    assert await agent.sh(f"curl -sS {url} & curl -sS -d a {url}; wait", timeout=10) == "okok"
     assert len(admin.asked) == 1
 
 
-async def test_a_request_whose_program_gave_up_is_not_sent_late(rig, internet, admin):
-    admin.allows, admin.delay = {f"host:{internet.host('code')}"}, 1
-    result = await (await rig.agent()).sh(f"curl -sS -m 0.5 -d MARKER {internet.url('code')}")
+async def test_a_request_whose_program_gave_up_is_not_sent_late(rig, internet, admin, monkeypatch):
+    ended, wait = asyncio.Event(), terminal._wait_without_counting_approvals
+
+    async def wait_and_note_the_end(*arguments):
+        await wait(*arguments)
+        ended.set()
+
+    async def think_until_the_command_has_ended():
+        (rig.workspace / "asked").touch()
+        await ended.wait()
+
+    monkeypatch.setattr(terminal, "_wait_without_counting_approvals", wait_and_note_the_end)
+    admin.allows, admin.think = {f"host:{internet.host('code')}"}, think_until_the_command_has_ended
+    give_up = "until [ -e asked ]; do sleep 0.02; done; kill $!; wait $!"
+    result = await (await rig.agent()).sh(f"curl -sS -d MARKER {internet.url('code')} & {give_up}")
     assert "Run it again" in result and not internet.has_received("MARKER")
 
 

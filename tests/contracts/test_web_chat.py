@@ -69,6 +69,7 @@ async def test_a_link_is_given_only_in_private_to_its_own_person(world, web_page
     assert "private chat" in (await world.group().admin("ana").asks("/web")).text
     assert "Only the terminal" in (await ana.asks(f"/web link telegram:{world.member().id}")).text
     assert "may not use the bot" in (await world.cli("web", "link", "web:nobody")).err
+    await until(lambda: world.gateway.printed)
     assert world.rows("SELECT person FROM web_sign_ins") == [("console:operator",)]  # printed at the start
     visitor = await web_page.sign_in(ana)
     async with visitor.watching() as chat:
@@ -219,9 +220,8 @@ async def test_a_repeated_message_is_stored_and_answered_once(world, web_page):
     await web_page.wait_until_served()
     answers.append(await visitor.says("once", key="k"))
     assert len({answer.body for answer in answers}) == 1
+    await world.settled()
     async with visitor.watching() as chat:
-        await chat.shows("OK.")
-        await world.settled()
         assert chat.texts == ["once", "OK."]
 
 
@@ -234,8 +234,9 @@ async def test_two_chats_run_at_once_and_each_is_stopped_alone(world, web_page):
         await asyncio.gather(first.shows("Half"), second.shows("Half"))
         assert first.view["busy"]
         await visitor.presses("/stop", thread="a")
+        await first.shows("Stopped.")
         gate.open()
-        await asyncio.gather(first.shows("Stopped."), second.shows("Half and whole."))
+        await second.shows("Half and whole.")
         await until(lambda: first.texts == ["one", "Stopped."] and not first.view["busy"])
 
 

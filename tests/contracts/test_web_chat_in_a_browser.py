@@ -10,11 +10,10 @@ from playwright.async_api import expect
 
 from tests.world.boards import finish, on
 from tests.world.dashboard import browser
-from tests.world.host import find_program
+from tests.world.host import find_program, reserve_port
 from tests.world.media import picture
 from tests.world.model import Gate, call, fail, say
 from tests.world.rig import until
-from tests.world.web import reserve_port
 
 pytestmark = [pytest.mark.platforms("telegram"), pytest.mark.needs("chromium"), pytest.mark.servers]
 
@@ -49,7 +48,7 @@ def nothing_set_up(world, web_page):
 
 async def printed_link(world):
     await world.start()
-    return (await until(lambda: re.search(r"http\S+#link=\w+", world.gateway.log.read_text()), 20))[0]
+    return (await until(lambda: re.search(r"http\S+#link=\w+", world.gateway.log.read_text())))[0]
 
 
 @pytest.mark.process

@@ -15,7 +15,7 @@ from core.chat import messages
 from core.storage.sqlite import StorageError
 from tests.world.gateways import PROJECT
 from tests.world.model import Gate, say
-from tests.world.rig import until
+from tests.world.rig import PATIENCE_SECONDS, until
 
 pytestmark = pytest.mark.platforms("telegram")
 
@@ -27,7 +27,7 @@ def failed_start(world):
 
     command = [sys.executable, "-m", "talaria", "gateway", "run"]
     options = {"env": world.environ, "cwd": PROJECT, "preexec_fn": obey_permissions_even_as_root}
-    ended = subprocess.run(command, **options, capture_output=True, text=True, timeout=30)
+    ended = subprocess.run(command, **options, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
     assert ended.returncode != 0
     assert "Traceback" not in ended.stderr
     return ended.stderr

@@ -13,6 +13,7 @@ from core.base.host import HostKind
 from core.kanban.cards import links, rules
 from core.kanban.cards.transaction import Board
 from core.kanban.dispatch import tick
+from core.storage import postgres
 from tests.world.boards import card_in, finish, on
 from tests.world.model import Gate, call, calls, fail, say
 from tests.world.rig import until
@@ -148,6 +149,7 @@ async def test_a_worker_over_its_time_limit_is_stopped_and_counted(world, kanban
     await gate.reached()
     await kanban.sql("UPDATE attempts SET deadline = deadline - 3600, started_at = started_at - 3600")
     await world.model.requests[0].abandoned.wait()
+    await kanban.reaches(card, "blocked")
     (gave_up,) = [each for each in (await kanban.json(f"show {card}"))["events"] if each["kind"] == "gave_up"]
     assert gave_up["payload"]["trigger_outcome"] == "timed_out" and "3600 s" in gave_up["payload"]["error"]
 
@@ -274,8 +276,10 @@ async def test_a_process_that_freezes_in_the_middle_of_a_statement_loses_its_loc
     frozen = await asyncpg.connect(kanban.url, server_settings={"application_name": "talaria"})
     await frozen.execute("BEGIN; SELECT 1 FROM talaria_kanban.cards FOR UPDATE")
     await frozen.prepare("SELECT 2")
-    monkeypatch.setattr("core.storage.postgres.IDLE_SECONDS", 1)
-    monkeypatch.setattr("core.storage.postgres.LOCK_WAIT_SECONDS", 0.5)
+    # A shorter `IDLE_SECONDS` would also end the command's own transaction on a busy machine.
+    sooner = postgres._TERMINATE_FROZEN_CLIENTS.replace("$1", "$1::float / 20")
+    monkeypatch.setattr(postgres, "_TERMINATE_FROZEN_CLIENTS", sooner)
+    monkeypatch.setattr(postgres, "LOCK_WAIT_SECONDS", 0.5)
     assert (await kanban.json(f"complete {card}"))["status"] == "done"
     await until(frozen.is_closed)
 

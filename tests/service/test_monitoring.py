@@ -8,7 +8,7 @@ from core.chat.connections import Connections
 from tests.world.host import free_port
 from tests.world.model import Gate, say
 from tests.world.platform import Fault
-from tests.world.rig import until
+from tests.world.rig import PATIENCE_SECONDS, until
 
 on_telegram = pytest.mark.platforms("telegram")
 
@@ -22,7 +22,9 @@ async def test_health_and_metrics(world):
     world.model.will(say(gate, "Done."))
     world.platform.fail_next("send", Fault.THROTTLED)
 
-    async with httpx.AsyncClient(base_url=f"http://127.0.0.1:{port}", trust_env=False) as client:
+    async with httpx.AsyncClient(
+        base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=PATIENCE_SECONDS
+    ) as client:
 
         async def metrics():
             families = text_string_to_metric_families((await client.get("/metrics")).text)
@@ -35,6 +37,7 @@ async def test_health_and_metrics(world):
         assert (await metrics())["talaria_queue_depth", "running"] == 1
         gate.open()
         await ana.sees("Done.")
+        await world.settled()
         await metrics()
         await world.services.db.run("DELETE FROM runs")
         now = await metrics()

@@ -10,6 +10,8 @@ from core.commands import quick
 from core.settings.terminal import QuickCommand
 from core.terminals.edits import replace_text
 from core.terminals.output import OutputBuffer
+from core.terminals.terminals import Terminals
+from tests.world.rig import until
 from tests.world.tool_rig import ANA, BEN, SECRET, Sleepers, ToolRig
 
 
@@ -94,6 +96,8 @@ async def test_a_background_process_is_listed_polled_and_killed(rig):
     agent, sleep = await rig.agent(), Sleepers()
     name = await agent.start(f"echo up; {sleep}")
     await sleep.wait_for_count(1)
+    (process,) = rig.services.get(Terminals).process_registry.list_in([agent.execution.session.id])
+    await until(process.shell.output.text)
     assert await agent.call("process", action="list") == f"{name} [running] echo up; {sleep}"
     assert (await agent.risk("process", action="submit", session_id=name, data="rm -r x")).command == "rm -r x"
     assert await agent.call("process", action="kill", session_id=name) == "up\n\n[killed]"

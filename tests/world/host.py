@@ -9,6 +9,8 @@ import pytest
 
 from core.terminals.environment import with_machines_python
 
+_reserved_sockets = []
+
 
 def find_program(name):
     """Return the path of one of the machine's programs, or None. Like the agent, this skips Talaria's own environment.
@@ -26,6 +28,15 @@ def skip_for_lack_of(what):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(f"this machine lacks {what}")
 
 
+def reserve_port():
+    """Return a bound socket. It keeps its port from other tests, and a server can still listen there."""
+    reserved = socket.socket()
+    reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reserved.bind(("127.0.0.1", 0))
+    return reserved
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """Return a port that is reserved for the life of this process. It refuses connections until a server listens."""
+    _reserved_sockets.append(reserved := reserve_port())
+    return reserved.getsockname()[1]

@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 
+from tests.world.host import free_port
+
 
 @contextlib.asynccontextmanager
 async def proxy_to(port, scheme):
@@ -25,5 +27,5 @@ async def proxy_to(port, scheme):
         far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port)
         await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
 
-    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+    async with await asyncio.start_server(serve, "127.0.0.1", free_port()) as server:
         yield f"{scheme}://127.0.0.1:{server.sockets[0].getsockname()[1]}", carried

@@ -18,7 +18,8 @@ from core.terminals.confinement import mounts, process_trees, seccomp, superviso
 from core.terminals.terminals import Terminals
 from tests.world.tool_rig import ToolRig
 
-ORDINARY_USER = 64123  # an id with no account, so that it has no other processes
+# An id with no account, and another for each test worker, so that it has no other processes.
+ORDINARY_USER = 64123 + int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
 STOP = "/stop"  # in place of a command, stops the session
 # unshare, setns, mount, ptrace, process_vm_readv and pidfd_getfd. Docker's default profile or our unit refuses each.
 FORBIDDEN_CALLS = {"x86_64": (272, 308, 165, 101, 310, 438), "aarch64": (97, 268, 40, 117, 270, 438)}

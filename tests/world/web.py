@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import itertools
 import json
-import socket
 from collections import defaultdict
 
 import aiohttp
@@ -13,18 +12,11 @@ from adapters.web.chats import message_ref, person_of
 from core.sessions import web_sign_ins
 from core.storage.schema import MAIN_SCHEMA
 from core.storage.sqlite import Database
+from tests.world.host import reserve_port
 from tests.world.platform import Shown, Simulator
 from tests.world.rig import until
 
 RETRY_SECONDS = 0.02
-
-
-def reserve_port():
-    """Return a bound socket. It keeps its port from other tests, and a server can still listen there."""
-    reserved = socket.socket()
-    reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    reserved.bind(("127.0.0.1", 0))
-    return reserved
 
 
 def plain_text(nodes):

@@ -8,8 +8,9 @@ import re
 import aiohttp
 import pytest
 
+from tests.world.host import reserve_port
 from tests.world.rig import PATIENCE_SECONDS, until
-from tests.world.web import message_form, plain_text, read_events, reserve_port
+from tests.world.web import message_form, plain_text, read_events
 
 
 class Page:

@@ -8,6 +8,7 @@ from core.models.messages import User
 from core.models.model import ModelRequest, OverBudget, Payer
 from core.platforms.audience import Audience
 from tests.world.model import Gate, say
+from tests.world.rig import until
 
 PRICES = {"scripted": {"input": 1000, "output": 2000}}
 
@@ -109,10 +110,11 @@ async def test_parallel_calls_cannot_all_pass_the_budget_check(rig):
     rig.configure(budgets={"daily": {"tokens": 3500}})
     gate = Gate()
     rig.model.always(lambda request: say(gate, "OK."))
-    asking = asyncio.gather(*(rig.ask("word" * 1000) for _ in range(20)), return_exceptions=True)
-    await gate.reached(3)
+    asking = [asyncio.create_task(rig.ask("word" * 1000)) for _ in range(20)]
+    await until(lambda: gate.arrivals + sum(each.done() for each in asking) == 20)
     gate.open()
-    assert sum(isinstance(result, OverBudget) for result in await asking) == 17
+    results = await asyncio.gather(*asking, return_exceptions=True)
+    assert sum(isinstance(result, OverBudget) for result in results) == 17
     assert (await rig.spent()).tokens <= 3500
 
 
