@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from core.base.text import Style
-from core.platforms.adapter import FAILURE_PREFIX, AdapterHost, Limits, OutgoingMessage
+from core.platforms.adapter import FAILURE_PREFIX, AdapterHost, Limits, LocalChat, OutgoingMessage
 from core.platforms.styled import StyledText
 from core.platforms.types import CONSOLE, OPERATOR, Address, Author, ButtonPress, IncomingEvent, IncomingMessage
 
@@ -24,7 +24,7 @@ class ConsoleView(Protocol):
         """Show a message. It replaces an earlier one with the same slot, and an empty one removes that."""
 
 
-class ConsoleAdapter:
+class ConsoleAdapter(LocalChat):
     """Turns typed lines into events, and passes outgoing messages to a view."""
 
     limits = Limits(

@@ -42,8 +42,9 @@ async def load_context(execution: Execution, tools: TurnTools, max_chars: int) -
     skill_inputs = (settings.skills.external_dirs, settings.skills.disabled, settings.skills.platform_disabled)
     inputs = json.dumps([*caller_inputs, *run_inputs, *skill_inputs, max_chars])
     key = (execution.session.id, execution.caller.id, inputs)
-    cached = await db.all("SELECT text FROM backgrounds WHERE session = ? AND person = ? AND terms = ?", *key)
-    if cached:
+    is_first_message = len(execution.entries) == 1  # so the model has not answered a prompt that must stay the same
+    query = "SELECT text FROM backgrounds WHERE session = ? AND person = ? AND terms = ?"
+    if not is_first_message and (cached := await db.all(query, *key)):
         return str(cached[0]["text"])
     # The situation comes last, because it differs most between sessions.
     parts = (await _build_context(execution, with_skills, max_chars), await situation.describe(execution, tools))

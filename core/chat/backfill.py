@@ -162,7 +162,7 @@ async def _fetch_files(services: Services, inbox_event: InboxEvent, messages: Se
     if fetched:
         from core.chat import posted_files
 
-        session = await services.db.write(lambda tx: sessions.get(tx, inbox_event.session(tx)))
+        session = await services.db.write(inbox_event.load_session)
         profile, platform = inbox_event.profile(services), inbox_event.to.platform
         notes += await posted_files.fetch(services, profile, inbox_event.caller, session, platform, fetched)
     return notes

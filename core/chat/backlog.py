@@ -61,7 +61,7 @@ class Backlog:
                 inbox_holds.release(tx, inbox_event)
                 if admitted := self._authorize_again(tx, inbox_event):
                     merged = replace(spec, caller=admitted.caller, follows=first_run)
-                    run = turns.enqueue(self._services, tx, admitted, merged)
+                    run = turns.enqueue(self._services, tx, admitted, admitted.load_session(tx), merged)
                     first_run = first_run or run
         return now + RECHECK_SECONDS
 

@@ -138,7 +138,9 @@ class Inbox:
         if self.event_router and (found := self.event_router.find_conversation(tx, event)):
             return found
         conversation = routing.conversation_of(self._services.profile.settings, event)
-        return replace(event, to=replace(event.to, person=conversation.person)), conversation.key
+        if conversation.person != event.to.person:
+            event = replace(event, to=replace(event.to, person=conversation.person))
+        return event, conversation.key
 
     def _editable_length(self, event: IncomingEvent) -> int | None:
         if isinstance(event, ButtonPress) or routing.command_line(event) is not None:
@@ -163,11 +165,11 @@ class Inbox:
         If nothing is ahead of it (`is_next`), its next step is done in this transaction, which saves a commit.
         """
         is_command = routing.command_line(inbox_event.event) is not None
+        if is_next and not is_command and messages.handle_if_plain_text(self._services, tx, inbox_event):
+            return Receipt(admitted=True)
         if inbox_event.to.direct or (inbox_event.to.thread and inbox_event.addressed and not is_command):
             # Having a session records that the bot has joined this thread, or where it can reach this person.
             inbox_event.session(tx)
-        if is_next and not is_command and messages.handle_if_plain_text(self._services, tx, inbox_event):
-            return Receipt(admitted=True)
         inbox_rows.save_body(tx, inbox_event, self._services.secrets)
         begun = is_next and inbox_rows.begin(tx, inbox_event, is_command=is_command)
         tx.after_commit(partial(self._start, inbox_event, begun=begun))

@@ -21,7 +21,7 @@ from core.parsers.short_files import read_short_text
 from core.platforms.adapter import DownloadsFiles, PlatformError, RateLimited, Rejected
 from core.platforms.types import Attachment, Caller, IncomingMessage, Post
 from core.services import Services
-from core.sessions import received_files, sessions
+from core.sessions import received_files
 from core.sessions.inbox_event import InboxEvent
 from core.sessions.sessions import Session
 from core.sessions.upload_limits import DailyUploads, check_disk_space
@@ -160,7 +160,7 @@ async def _interpret(
 
 async def _store(services: Services, inbox_event: InboxEvent, file: Path, subfolder: str, sender: str) -> str:
     """Keep a downloaded file for the event's audience, and return the path by which the agent can read it."""
-    session = await services.db.write(lambda tx: sessions.get(tx, inbox_event.session(tx)))
+    session = await services.db.write(inbox_event.load_session)
     return await store(services, inbox_event.profile(services), inbox_event.caller, session, file, subfolder, sender)
 
 

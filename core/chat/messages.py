@@ -111,9 +111,10 @@ def _submit(services: Services, tx: Tx, inbox_event: InboxEvent, prompt: User) -
     """Use the message as the answer to the session's open question, or else queue a turn for it."""
     has_files = any(not attachment.voice for attachment in message_of(inbox_event).attachments)
     answer = f"{prompt.preface}\n{prompt.text}" if has_files else prompt.text
+    session = inbox_event.load_session(tx)
     try:
-        if not services.get(Questions).answer_in_session(tx, inbox_event.session(tx), answer, inbox_event.caller):
-            turns.submit_message(services, tx, inbox_event, prompt)
+        if not services.get(Questions).answer_in_session(tx, session.id, answer, inbox_event.caller):
+            turns.submit_message(services, tx, inbox_event, session, prompt)
     except UserError as error:
         services.get(Outbox).put(tx, inbox_event.to, Post(error.text))
     inbox_event.mark_done(tx)

@@ -20,9 +20,9 @@ from core.models.messages import Assistant, ToolCall, ToolResult
 from core.models.model import Delta, Panel, ReasoningDelta, Restart, TextDelta
 from core.platforms.adapter import is_append_only
 from core.platforms.types import Address, Post
-from core.runs import silence
+from core.runs import rows, silence
 from core.runs.observer import RunObserver
-from core.runs.run import Run, RunEnded
+from core.runs.run import Run
 from core.storage.sqlite import Tx
 
 if TYPE_CHECKING:
@@ -79,27 +79,23 @@ class ChatObserver(RunObserver):
         self._stop_typing: Callable[[], object] | None = self._services.get(Sender).start_typing(to)
         self._cleanup = contextlib.ExitStack()
         self._cleanup.enter_context(self._services.get(Sender).reserve_answer(to))
+        self._notice_timer: asyncio.TimerHandle | None = None
         interval = settings.agent.gateway_notify_interval
         if interval and execution.spec.attended and not self._is_append_only:
-            self._cleanup.callback(self._services.tasks.start(self._post_still_working(interval)).cancel)
+            self._notice_timer = asyncio.get_running_loop().call_later(interval, self._post_still_working, interval)
 
     def on_delta(self, delta: Delta) -> None:
-        match delta:
-            case TextDelta() if self._streams and not self._previews_stopped:
-                self._text_parts.append(delta.text)
-                if self._answer_preview is None and not silence.without_marker(
-                    "".join(self._text_parts[:_MAX_MARKER_DELTAS])
-                ):
-                    return
-                if preview := self._answer_preview or self._open_answer_preview():
-                    preview.mark_changed(len(delta.text))
-            case ReasoningDelta():
-                self._reasoning_parts.append(delta.text)
-            case Restart():
-                self._text_parts.clear()
-                self._reasoning_parts.clear()
-            case Panel():
-                self._show_panel(delta)
+        if isinstance(delta, TextDelta):
+            self._text_parts.append(delta.text)
+            if preview := self._answer_preview or self._open_answer_preview():
+                preview.mark_changed(len(delta.text))
+        elif isinstance(delta, ReasoningDelta):
+            self._reasoning_parts.append(delta.text)
+        elif isinstance(delta, Restart):
+            self._text_parts.clear()
+            self._reasoning_parts.clear()
+        elif isinstance(delta, Panel):
+            self._show_panel(delta)
 
     def on_interim_message(self, tx: Tx, step: int, answer: Assistant) -> None:
         is_shown = self.display.interim_assistant_messages and not silence.is_silent(answer.text)
@@ -133,9 +129,16 @@ class ChatObserver(RunObserver):
         self.stop_previews()
         for name, (post, _) in list(self._panels.items()):
             self._show_panel(Panel(name, post, final=True))
+        if self._notice_timer:
+            self._notice_timer.cancel()
         self._cleanup.close()
 
     def _open_answer_preview(self) -> Preview | None:
+        """Open the preview, unless there is to be none or the answer may still turn out to be silent."""
+        if self._previews_stopped or not self._streams:
+            return None
+        if not silence.without_marker("".join(self._text_parts[:_MAX_MARKER_DELTAS])):
+            return None
         # The preview keeps these lists, which `_close_answer_preview` replaces for the next answer.
         text_parts, reasoning_parts = self._text_parts, self._reasoning_parts
 
@@ -204,13 +207,14 @@ class ChatObserver(RunObserver):
             self._services.db, lambda tx: self._services.get(Outbox).put(tx, self._to, post, slot=slot)
         )
 
-    async def _post_still_working(self, interval: float) -> None:
-        def post_notice(tx: Tx) -> None:
-            elapsed = progress.format_duration(time.time() - self.run.created_at)
-            text = Phrase("Still working, after {time}.", time=elapsed)
-            self._services.get(Outbox).put(tx, self._to, Post(italic(text)), slot=run_slot(self.run, "note"))
+    def _post_still_working(self, interval: float) -> None:
+        """Post the notice, and schedule the next. `Execution.write` would count it as a sign that the run is active."""
 
-        with contextlib.suppress(RunEnded):
-            while True:
-                await asyncio.sleep(interval)
-                await self._execution.write(post_notice)
+        def post_notice(tx: Tx) -> None:
+            if rows.is_running(tx, self.run.id):
+                elapsed = progress.format_duration(time.time() - self.run.created_at)
+                text = Phrase("Still working, after {time}.", time=elapsed)
+                self._services.get(Outbox).put(tx, self._to, Post(italic(text)), slot=run_slot(self.run, "note"))
+
+        self._services.tasks.start_write(self._services.db, post_notice)
+        self._notice_timer = asyncio.get_running_loop().call_later(interval, self._post_still_working, interval)

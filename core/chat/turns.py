@@ -36,18 +36,17 @@ MAX_MERGED_MESSAGES = 100  # in one turn
 LATE_SECONDS = 10  # a message that arrives this long after it was sent is probably the first of several
 
 
-def submit_message(services: Services, tx: Tx, inbox_event: InboxEvent, prompt: User) -> None:
+def submit_message(services: Services, tx: Tx, inbox_event: InboxEvent, session: Session, prompt: User) -> None:
     """Queue a turn for an ordinary message. `busy_input_mode` decides what that does to a turn in progress."""
-    session = sessions.get(tx, inbox_event.session(tx))
-    display = services.profile.settings.display_for(inbox_event.to.platform, session.options.get("display"))
-    mode = display.busy_input_mode
-    is_overheard = routing.is_overheard(services.profile.settings.platform(inbox_event.to.platform), inbox_event.event)
+    settings, platform = services.profile.settings, inbox_event.to.platform
+    mode = settings.display_for(platform, session.options.get("display")).busy_input_mode
+    is_overheard = routing.is_overheard(settings.platform(platform), inbox_event.event)
     spec = make_spec(services, inbox_event, prompt, joins=mode != "queue", may_ignore=is_overheard)
     if _is_late(inbox_event) or inbox_holds.has_held_turn(tx, inbox_event) or not _fits(services, tx, session.id, spec):
         _hold(services, tx, inbox_event, spec)
         return
     ahead = rows.list_open(tx, session.id, limit=2)
-    enqueue(services, tx, inbox_event, spec)
+    enqueue(services, tx, inbox_event, session, spec)
     if not ahead:
         return
     if mode == "interrupt":
@@ -61,13 +60,13 @@ def start(services: Services, tx: Tx, inbox_event: InboxEvent, prompt: User, **d
 
     `details` are fields of `RunSpec`.
     """
-    spec = make_spec(services, inbox_event, prompt, **details)
+    spec, session = make_spec(services, inbox_event, prompt, **details), inbox_event.load_session(tx)
     is_behind_others = not spec.joins and inbox_holds.has_held_turn(tx, inbox_event)
-    if is_behind_others or not _fits(services, tx, inbox_event.session(tx), spec):
-        _reset_session_if_due(services, tx, inbox_event)  # now, so that the command knows its turn's session
+    if is_behind_others or not _fits(services, tx, session.id, spec):
+        _reset_session_if_due(services, tx, inbox_event, session)  # now, so that the command knows its turn's session
         _hold(services, tx, inbox_event, spec)
         return None
-    return enqueue(services, tx, inbox_event, spec)
+    return enqueue(services, tx, inbox_event, session, spec)
 
 
 def make_spec(
@@ -79,12 +78,13 @@ def make_spec(
     return RunSpec(source, inbox_event.caller, prompt, to, instructions=instructions, **details)
 
 
-def enqueue(services: Services, tx: Tx, inbox_event: InboxEvent, spec: RunSpec) -> int:
+def enqueue(services: Services, tx: Tx, inbox_event: InboxEvent, session: Session, spec: RunSpec) -> int:
     """Queue a run whether or not there is room, mark the inbox event done, and return the run's id."""
     settings = services.profile.settings
     pool = Pool("chat", settings.max_concurrent_sessions) if settings.max_concurrent_sessions else None
     inbox_event.mark_done(tx)
-    run = services.get(RunQueue).enqueue(tx, _reset_session_if_due(services, tx, inbox_event), spec, pool=pool)
+    session_id = _reset_session_if_due(services, tx, inbox_event, session)
+    run = services.get(RunQueue).enqueue(tx, session_id, spec, pool=pool)
     inbox_rows.set_run(tx, inbox_event, run)
     return run
 
@@ -98,7 +98,7 @@ def has_room(services: Services, tx: Tx, caller: str) -> bool:
 def spec_overrides(services: Services, to: Address) -> dict[str, Any]:
     """Return the fields of `RunSpec` that the chat sets. Only a terminal chat sets any."""
     adapter = services.adapters.get(to.platform)
-    return dict(adapter.run_options) if adapter is not None and isinstance(adapter, LocalChat) else {}
+    return dict(adapter.run_options) if isinstance(adapter, LocalChat) else {}
 
 
 def stop_session(services: Services, tx: Tx, inbox_event: InboxEvent, session: str) -> int:
@@ -184,9 +184,9 @@ def _hold(services: Services, tx: Tx, inbox_event: InboxEvent, spec: RunSpec) ->
     tx.after_commit(services.get(BacklogSignal).on_event_held)
 
 
-def _reset_session_if_due(services: Services, tx: Tx, inbox_event: InboxEvent) -> str:
+def _reset_session_if_due(services: Services, tx: Tx, inbox_event: InboxEvent, session: Session) -> str:
     """Return the session for a new turn: the current one, or a new one if a reset is due."""
-    settings, session = services.profile.settings, sessions.get(tx, inbox_event.session(tx))
+    settings = services.profile.settings
     if not is_due_for_reset(settings, session.active_at, time.time()):
         return session.id
     if sessions.is_empty(tx, session.id) or rows.list_open_in_tree(tx, session.id):

@@ -25,7 +25,7 @@ def start(services: Services, tx: Tx, inbox_event: InboxEvent, prompt: User) -> 
     if tx.value("SELECT count(*) FROM runs WHERE state != 'ended' AND pool = ?", pool.name) >= limit:
         raise UserError("You have {count} background tasks already. Wait for one to end.", count=limit)
     if inbox_event.mark_done(tx):
-        parent = sessions.get(tx, inbox_event.session(tx))
+        parent = inbox_event.load_session(tx)
         session = sessions.create(tx, caller.id, inbox_event.audience, parent=parent.id)
         sessions.set_options(tx, session, personality=parent.options.get("personality"))
         details = turns.spec_overrides(services, inbox_event.to)

@@ -80,7 +80,7 @@ class Delivery:
         self._services, self._limiter, self._open_group, self._crash_lock = services, limiter, open_group, crash_lock
         self._crashes, self._failing_since = row.crashes, row.failing_since
         localizer = services.get(Outbox).localizer(self.to.platform)
-        self._layout = Layout(row.id, row.message, localizer, services.home.path / "cache" / "outbox")
+        self._layout = Layout(row.id, row.message, localizer, services.home)
         self._backoff = Backoff(FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS)
         self._group: MessageGroup | None = None
         self._parts: Parts | None = None

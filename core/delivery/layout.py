@@ -5,6 +5,7 @@ from dataclasses import replace
 from enum import Enum, auto
 from pathlib import Path
 
+from core.base.home import Home
 from core.base.text import Phrase, Style, italic
 from core.delivery.localize import Localizer
 from core.delivery.message_group import FIRST_FILE_PART, MessageGroup, Parts
@@ -27,13 +28,11 @@ class Form(Enum):
 class Layout:
     """Lays out one post. `parts` may run on a thread, because its work grows with the text."""
 
-    def __init__(self, row_id: int, message: OutboxMessage, localizer: Localizer, cache: Path) -> None:
+    def __init__(self, row_id: int, message: OutboxMessage, localizer: Localizer, home: Home) -> None:
         self.form = Form.STYLED
         self.may_shorten = not message.keys  # whoever presses a button must see all that it applies to
-        self.text_file = cache / str(row_id) / TEXT_FILE_NAME
-        self._text_file_part = 2 * FIRST_FILE_PART + row_id  # a later post to the slot must not keep this one's file
-        self._message, self._localizer = message, localizer
-        self._has_written = False
+        self.text_file: Path | None = None  # once it has been written
+        self._row_id, self._message, self._localizer, self._home = row_id, message, localizer, home
         self._bodies: list[StyledText] = []  # of a text that is shown whole, as far as it has been laid out
         self._rest: OutboxMessage | None = None
 
@@ -70,17 +69,18 @@ class Layout:
         return group.text_parts([*bodies[: MAX_TEXT_PARTS - 1], notice], message.keys) | self._text_as_file() | files
 
     def delete_text_file(self) -> None:
-        if self._has_written:
+        if self.text_file:
             shutil.rmtree(self.text_file.parent, ignore_errors=True)
 
     def _in_form(self, body: StyledText, group: MessageGroup) -> StyledText:
         return _resolve_mentions(body, group) if self.form is Form.STYLED else body.without_styles()
 
     def _text_as_file(self) -> Parts:
-        self._has_written = True
+        self.text_file = self._home.path / "cache" / "outbox" / str(self._row_id) / TEXT_FILE_NAME
         self.text_file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.text_file.write_text(self._message.body.without_styles().text, encoding="utf-8")
-        return {self._text_file_part: self.text_file}
+        # The part's number is this row's own, because a later post to the slot must not keep this one's file.
+        return {2 * FIRST_FILE_PART + self._row_id: self.text_file}
 
     def _notice(self, text: Phrase) -> StyledText:
         return self._localizer.render(italic(text) if self.form is Form.STYLED else text)

@@ -166,24 +166,26 @@ class Sender:
         if not self._services.profile.settings.platform(to.platform).typing_indicator:
             return lambda: None
 
-        is_shown = False
+        task: asyncio.Task[None] | None = None
 
-        async def keep_typing() -> None:
-            nonlocal is_shown
-            await asyncio.sleep(TYPING_DELAY_SECONDS)
-            is_shown = True
-            while True:
-                if self._rate_limiters[to.platform].has_capacity(to, CallKind.TYPING):
-                    await self._send_indicator(to, CallKind.TYPING, partial(adapter.send_typing, to))
-                await asyncio.sleep(0.9 * self._services.adapters[to.platform].limits.typing_seconds)
+        def start() -> None:
+            nonlocal task
+            task = self._indicator_tasks.start(self._keep_typing(adapter, to))
 
         def stop() -> None:
-            if task.cancel() and is_shown and isinstance(adapter, ClearsTyping):
+            timer.cancel()
+            if task and task.cancel() and isinstance(adapter, ClearsTyping):
                 clear = partial(adapter.clear_typing, to)
                 self._indicator_tasks.start(self._send_indicator(to, CallKind.TYPING, clear))
 
-        task = self._indicator_tasks.start(keep_typing())
+        timer = asyncio.get_running_loop().call_later(TYPING_DELAY_SECONDS, start)
         return stop
+
+    async def _keep_typing(self, adapter: SendsTyping, to: Address) -> None:
+        while True:
+            if self._rate_limiters[to.platform].has_capacity(to, CallKind.TYPING):
+                await self._send_indicator(to, CallKind.TYPING, partial(adapter.send_typing, to))
+            await asyncio.sleep(0.9 * self._services.adapters[to.platform].limits.typing_seconds)
 
     async def add_reaction(self, to: Address, emoji: Emoji) -> None:
         """Answer the message `to.reply_to` with an emoji. Raises `PlatformError`."""

@@ -1,6 +1,5 @@
 """Assembles a model's answer from its stream, independently of the wire format."""
 
-import codecs
 import json
 import os
 import re
@@ -60,7 +59,7 @@ class AnswerBuilder:
         self._text_parts: list[str] = []
         self._reasoning_parts: list[str] = []
         self._filter = ThinkFilter()
-        self._surrogate_decoder = codecs.getincrementaldecoder("utf-16-le")("replace")
+        self._high_surrogate = ""  # the first half of a character whose second half is still to come
 
     @property
     def output_bytes(self) -> int:
@@ -68,12 +67,12 @@ class AnswerBuilder:
         return self.text_bytes + sum(len(piece) for call in self.calls for piece in call.argument_chunks)
 
     def add_text(self, text: str | None) -> None:
-        if text := self._decode(text):
+        if text and (text := self._decode(text)):
             for delta in self._filter.feed(text):
                 self._emit(delta)
 
     def add_reasoning(self, text: str | None) -> None:
-        if text := self._decode(text):
+        if text and (text := self._decode(text)):
             self._emit(ReasoningDelta(text))
 
     def report_hidden_thinking(self) -> None:
@@ -111,22 +110,24 @@ class AnswerBuilder:
             cut_short=self.cut_short or self.refused,
         )
 
-    def _decode(self, text: str | None) -> str:
+    def _decode(self, text: str) -> str:
         """Count the text's bytes and join surrogate pairs. JSON may split an emoji across two events."""
-        if not text:
-            return ""
-        text = self._surrogate_decoder.decode(text.encode("utf-16-le", "surrogatepass"))
+        text, self._high_surrogate = self._high_surrogate + text, ""
+        if not text.isascii():
+            if "\ud800" <= text[-1] <= "\udbff":
+                text, self._high_surrogate = text[:-1], text[-1]
+            text = text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
         self.text_bytes += len(text.encode())
         return text
 
     def _emit(self, delta: TextDelta | ReasoningDelta | Restart) -> None:
-        if isinstance(delta, Restart):  # what looked like text was reasoning
+        if isinstance(delta, TextDelta):
+            self._text_parts.append(delta.text)
+        elif isinstance(delta, ReasoningDelta):
+            self._reasoning_parts.append(delta.text)
+        else:  # what looked like text was reasoning
             self._reasoning_parts += self._text_parts
             self._text_parts = []
-        elif isinstance(delta, TextDelta):
-            self._text_parts.append(delta.text)
-        else:
-            self._reasoning_parts.append(delta.text)
         self._listener(delta)
 
     def _finish_calls(self, request: ModelRequest) -> tuple[ToolCall, ...]:

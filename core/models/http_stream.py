@@ -75,8 +75,7 @@ class HttpStream:
         builder.accepted = is_success = response.status < 300
         while chunk := await response.content.read(FULL_CHUNK_BYTES):
             size += len(chunk)
-            progress = [self._handle_event(data) for data in events.feed(chunk)] if is_success else []
-            if any(progress):
+            if is_success and sum(map(self._handle_event, events.feed(chunk))):  # `any` would skip events
                 is_stream = True
                 if (
                     self._token_limit
@@ -114,14 +113,15 @@ class HttpStream:
         """Parse one event into the answer. Returns False for a keep-alive, unless the model is thinking."""
         try:
             event = {"type": "done"} if data == b"[DONE]" else _parse_json(data)
-            if event.get("error") or event.get("type") in ("error", "response.failed"):
+            kind = event.get("type")
+            if event.get("error") or kind in ("error", "response.failed"):
                 self._builder.accepted = bool(self._builder.output_bytes)
                 raise ProviderError.from_body(200, event, {})
             self._read_event(event)
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             log.warning("Cannot parse this event from %s: %.300r", self._endpoint.label, data)
             raise RetryableError("{model} sent a stream that cannot be read.", model=self._endpoint.label) from error
-        if event.get("type") not in ("ping", "keepalive"):
+        if kind not in ("ping", "keepalive"):
             return True
         if is_thinking := self._builder.is_thinking and time.monotonic() < self._started_at + MAX_THINKING_SECONDS:
             self._builder.report_hidden_thinking()
@@ -130,6 +130,6 @@ class HttpStream:
 
 def _parse_json(data: bytes) -> Any:
     try:
-        return pydantic_core.from_json(data)  # several times faster than `json`
+        return pydantic_core.from_json(data, cache_strings=False)  # several times faster than `json`
     except ValueError:  # it refuses invalid UTF-8, and half of an emoji that is split across two events
         return json.loads(data.decode(errors="replace"))

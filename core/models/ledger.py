@@ -1,7 +1,7 @@
 """Records the tokens and cost of every model call in the `spending` table, and totals them."""
 
 import time
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -69,7 +69,8 @@ def record(tx: Tx, profile: str, payer: Payer, choice: ModelChoice, usage: Usage
     """Record one call, and count it towards the budgets."""
     now = time.time()
     who = (profile, payer.person, payer.session, payer.run, payer.source, payer.about, choice.provider, choice.model)
-    row = (now, *who, *astuple(usage), payer.audience.key if payer.audience else "")
+    amounts = (usage.input, usage.output, usage.cache_read, usage.cache_write, usage.reasoning, usage.dollars)
+    row = (now, *who, *amounts, payer.audience.key if payer.audience else "")
     tx.run(f"INSERT INTO spending VALUES (NULL{', ?' * len(row)})", *row)
     accounts.add(tx, profile, payer, usage, now)
 

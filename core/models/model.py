@@ -72,14 +72,14 @@ class ModelRequest:
     ephemeral_note: str = ""  # sent after the messages, in this call only, and kept out of the prompt cache
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class TextDelta:
     """The next piece of the answer's text."""
 
     text: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class ReasoningDelta:
     """The next piece of the model's reasoning. An empty one means that the model is still thinking, unseen."""
 

@@ -6,6 +6,8 @@ import logging
 from dataclasses import replace
 from importlib import import_module
 
+import pydantic_core
+
 from core.base.text import Phrase, code, lines
 from core.models import cloud_auth, families, tokens
 from core.models.answer_builder import AnswerBuilder
@@ -110,7 +112,8 @@ class RemoteModel:
                 headers[header] = request.payer.session
             try:
                 stream = HttpStream(self._endpoint, self._wire, builder, token_limit)
-                return await stream.run(self._services.connection_pool, content, headers)
+                # In a task of its own, or each token would resume every caller up to the runner.
+                return await asyncio.create_task(stream.run(self._services.connection_pool, content, headers))
             except ProviderError as error:
                 if builder.output_bytes or error.status not in _ADJUSTABLE_STATUSES:
                     raise
@@ -181,7 +184,14 @@ class RemoteModel:
         # `extra` appears twice so that its keys come before the history and its values take precedence.
         merged = {**extra, **self._wire.body(self._endpoint, request), **extra}
         body = without_fields(merged, self._rejected_fields)
-        return body, json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+        return body, _to_json(body)
+
+
+def _to_json(body: Json) -> bytes:
+    try:
+        return pydantic_core.to_json(body)  # several times faster than `json`
+    except ValueError:  # it refuses half of an emoji
+        return json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
 
 
 def _create_auth(services: Services, profile: Profile, endpoint: Endpoint) -> Auth | None:

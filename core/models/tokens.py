@@ -1,7 +1,6 @@
 """Estimates token counts where the provider has not reported them."""
 
 import math
-from dataclasses import replace
 
 from core.models.messages import Assistant, Message, User
 from core.models.model import ModelRequest
@@ -22,8 +21,7 @@ def estimate_message(message: Message) -> int:
 
 
 def estimate_request(request: ModelRequest) -> int:
-    tools = sum(estimate_text(tool.text) for tool in request.tools)
-    return estimate_text(request.system + request.ephemeral_note) + tools + sum(map(estimate_message, request.messages))
+    return _estimate_without_messages(request) + sum(map(estimate_message, request.messages))
 
 
 def estimate_prompt(request: ModelRequest) -> int:
@@ -34,8 +32,12 @@ def estimate_prompt(request: ModelRequest) -> int:
     later = 0
     for index, message in reversed(list(enumerate(request.messages))):
         if isinstance(message, Assistant) and message.usage.input:
-            estimated = estimate_request(replace(request, messages=request.messages[:index]))
+            estimated = _estimate_without_messages(request) + sum(map(estimate_message, request.messages[:index]))
             density = min(max(message.usage.input / max(estimated, 1), 1), BYTES_PER_TOKEN)  # a token is a byte or more
             return message.usage.input + message.usage.output + math.ceil(later * density)
         later += estimate_message(message)
-    return later + estimate_request(replace(request, messages=()))
+    return later + _estimate_without_messages(request)
+
+
+def _estimate_without_messages(request: ModelRequest) -> int:
+    return estimate_text("".join([request.system, request.ephemeral_note, *[tool.text for tool in request.tools]]))

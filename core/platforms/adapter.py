@@ -185,9 +185,8 @@ class Adapter(Protocol):
     async def close(self) -> None: ...
 
 
-@runtime_checkable
-class LocalChat(Protocol):
-    """An adapter that serves one chat, at this process's terminal. Other processes serve the platform's other chats."""
+class LocalChat:
+    """The base of an adapter that serves one chat, at this process's terminal. Other processes serve the others."""
 
     address: Address
     run_options: Mapping[str, Any]  # fields of `RunSpec` for the turns that start there, such as the workspace

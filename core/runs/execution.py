@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from core.models.factory import ModelFactory
@@ -14,7 +14,7 @@ from core.platforms.types import Caller
 from core.runs import rows
 from core.runs.idle_timeout import IdleTimeout
 from core.runs.observer import RunObserver
-from core.runs.run import Run, RunEnded, RunSpec, RunState
+from core.runs.run import Run, RunEnded, RunSpec
 from core.services import Services
 from core.sessions import room_agent, sessions, transcript
 from core.sessions.admins import refresh_settings
@@ -71,7 +71,7 @@ class Execution:
             )
             entries = transcript.load(tx, run.session)
             version = transcript.context_version(tx, run.session)
-            is_only_run = len(rows.list_open(tx, run.session)) == 1
+            is_only_run = rows.count_open(tx, run.session) == 1
             return cls(services, run, profile, session, payer, entries, version, run.step, is_fresh=is_only_run)
 
         return await services.db.read(read)
@@ -87,12 +87,10 @@ class Execution:
     @property
     def choice(self) -> ModelChoice:
         """The model that the run specifies, else the session's, else the room's. The effort falls back likewise."""
-        of_run, of_session = (
-            self.spec.model,
-            room_agent.model_at(self.services, self.spec.answers_at, self.session.choice),
-        )
+        of_run = self.spec.model
+        of_session = room_agent.model_at(self.services, self.spec.answers_at, self.session.choice)
         choice = of_run if of_run.model or of_run.provider else of_session
-        return replace(choice, effort=of_run.effort or of_session.effort)
+        return ModelChoice(choice.model, choice.provider, of_run.effort or of_session.effort)
 
     @property
     def model(self) -> Model:
@@ -124,7 +122,7 @@ class Execution:
         """
 
         def write_if_running(tx: Tx) -> T:
-            if tx.value("SELECT state FROM runs WHERE id = ?", self.run.id) != RunState.RUNNING:
+            if not rows.is_running(tx, self.run.id):
                 raise _NotRunning
             return work(tx)
 

@@ -44,10 +44,10 @@ class RunQueue:
 
         `host` is the process that will execute it. The default is `services.host`.
         """
-        mask = self._services.secrets.mask
+        mask, profile = self._services.secrets.mask, spec.profile
         prompt = replace(spec.prompt, text=mask(spec.prompt.text), preface=mask(spec.prompt.preface))
-        if not spec.profile and spec.answers_at:
-            spec = replace(spec, profile=agent_at(self._services.profile.settings, spec.answers_at).profile)
+        if not profile and spec.answers_at:
+            profile = agent_at(self._services.profile.settings, spec.answers_at).profile
         run_id: int = tx.value(
             "INSERT INTO runs (session, host, state, parent, root, pool, pool_size, work, created_at)"
             " VALUES (?, ?, 'queued', ?, ?, ?, ?, ?, ?) RETURNING id",
@@ -57,7 +57,7 @@ class RunQueue:
             (parent.root or parent.id) if parent else None,
             pool.name if pool else None,
             pool.size if pool else None,
-            records.dump(replace(spec, prompt=prompt)),
+            records.dump(replace(spec, prompt=prompt, profile=profile)),
             time.time(),
         )
         self.advance(tx, session)

@@ -8,6 +8,8 @@ from core.sessions import sessions
 from core.storage import records
 from core.storage.sqlite import Row, Tx
 
+_IS_OPEN = "state IN ('queued', 'ready', 'running', 'waiting')"
+
 
 def from_row(row: Row) -> Run:
     spec = records.load(RunSpec, row["work"])
@@ -20,6 +22,10 @@ def get(tx: Tx, run_id: int) -> Run | None:
     return from_row(row) if row else None
 
 
+def is_running(tx: Tx, run_id: int) -> bool:
+    return bool(tx.value("SELECT state = 'running' FROM runs WHERE id = ?", run_id))
+
+
 def caller_names(tx: Tx) -> dict[str, str]:
     """Return the latest name of everyone who has had a run, by id. This reads the whole table."""
     query = (
@@ -30,16 +36,18 @@ def caller_names(tx: Tx) -> dict[str, str]:
 
 def list_open(tx: Tx, session: str, limit: int = -1) -> list[Run]:
     """Return a session's runs that have not ended, oldest first."""
-    query = "SELECT * FROM runs WHERE session = ? AND state IN ('queued', 'ready', 'running', 'waiting') ORDER BY id"
-    return [from_row(row) for row in tx.all(f"{query} LIMIT ?", session, limit)]
+    query = f"SELECT * FROM runs WHERE session = ? AND {_IS_OPEN} ORDER BY id LIMIT ?"
+    return [from_row(row) for row in tx.all(query, session, limit)]
+
+
+def count_open(tx: Tx, session: str) -> int:
+    count: int = tx.value(f"SELECT count(*) FROM runs WHERE session = ? AND {_IS_OPEN}", session)
+    return count
 
 
 def list_open_in_tree(tx: Tx, session: str) -> list[Run]:
     """Return the open runs of a session and of all its descendant sessions, parents first."""
-    query = """
-        SELECT * FROM runs WHERE session IN (SELECT value FROM json_each(?))
-        AND state IN ('queued', 'ready', 'running', 'waiting') ORDER BY id
-    """
+    query = f"SELECT * FROM runs WHERE session IN (SELECT value FROM json_each(?)) AND {_IS_OPEN} ORDER BY id"
     return [from_row(row) for row in tx.all(query, json.dumps(sessions.with_descendants(tx, [session])))]
 
 

@@ -56,6 +56,10 @@ class InboxEvent:
             sessions.set_audience(tx, session, self.audience)
         return session or self.new_session(tx)
 
+    def load_session(self, tx: Tx) -> sessions.Session:
+        """Like `session`, but return the whole session in place of its id."""
+        return sessions.get(tx, self.session(tx))
+
     def new_session(self, tx: Tx, title: str = "") -> str:
         """Create a session and make it the conversation's current one. It keeps the display options of the last."""
         display = sessions.current_options(tx, self.conversation).get("display")

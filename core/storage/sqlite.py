@@ -43,12 +43,13 @@ class Tx:
 
     def one(self, sql: str, *values: object) -> Row | None:
         """Return the first row, or None if there are no rows."""
-        return next(iter(self.all(sql, *values)), None)
+        rows = self.all(sql, *values)
+        return rows[0] if rows else None
 
     def value(self, sql: str, *values: object) -> Any:
         """Return the first column of the first row, or None if there are no rows."""
-        row = self.one(sql, *values)
-        return row[0] if row else None
+        rows = self.all(sql, *values)
+        return rows[0][0] if rows else None
 
     def before_commit(self, work: Callable[[Tx], object], *, on_error: Callback) -> None:
         """Run `work` once, after all the writes that share this commit.

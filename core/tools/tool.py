@@ -75,7 +75,7 @@ class Tool:
     limits_own_output: bool = False  # the `tool_output` limits do not apply to it
     rare_options: tuple[str, ...] = ()  # parameters that are deferred, with the docstring's later paragraphs
 
-    @property
+    @cached_property
     def name(self) -> str:
         return self.function.__name__
 

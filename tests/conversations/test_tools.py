@@ -139,6 +139,18 @@ async def test_a_turn_is_stopped_by_silence_but_not_by_length(world, skip_ahead)
     await ana.sees("Nothing happened for 15 s")
 
 
+async def test_the_notice_that_a_turn_is_still_working_does_not_keep_it_going(world, skip_ahead):
+    world.configure(agent={"gateway_timeout": 45, "gateway_notify_interval": 40})
+    ana = world.admin()
+    world.model.will(say("Stuck", Gate()))
+    await ana.says("go")
+    await ana.sees("Stuck", unfinished=True)
+    skip_ahead(40)
+    await ana.sees("Still working")
+    skip_ahead(5)
+    await ana.sees("Nothing happened for 45 s")
+
+
 async def test_anyone_can_be_sent_their_own_files_and_no_others(world):
     ben = world.member()
     await result_of(ben, "write_file", path="out/report.txt", content="figures")

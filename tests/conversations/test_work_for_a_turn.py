@@ -31,7 +31,7 @@ def work(monkeypatch):
 
 @pytest.mark.parametrize(
     ("role", "text", "handoffs", "statements"),
-    [("admin", "hi", 7, 48), ("member", "hi", 8, 55), ("admin", "/ping", 4, 11)],
+    [("admin", "hi", 7, 44), ("member", "hi", 8, 51), ("admin", "/ping", 4, 11)],
 )
 async def test_a_message_costs_few_statements_and_handoffs(world, work, role, text, handoffs, statements):
     world.configure(quick_commands={"ping": {"command": "echo pong"}})

@@ -96,7 +96,7 @@ async def reasoning(
 
 
 async def _effort_in_force(ctx: CommandContext) -> str:
-    session = await ctx.services.db.write(lambda tx: sessions.get(tx, ctx.chat.session(tx)))
+    session = await ctx.services.db.write(ctx.chat.load_session)
     choice = room_agent.model_at(ctx.services, ctx.chat.to, session.choice)
     try:
         return ctx.services.get(ModelFactory).choose(ctx.profile, choice).choice.effort

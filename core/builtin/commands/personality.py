@@ -17,7 +17,7 @@ async def personality(ctx: CommandContext, name: Verbatim = "") -> Reply:
     """List the personalities, or set one for this session. `none` removes it."""
     known, db = ctx.profile.settings.personalities, ctx.services.db
     if not name:
-        current = await db.write(lambda tx: personality_name(ctx.profile, sessions.get(tx, ctx.chat.session(tx))))
+        current = await db.write(lambda tx: personality_name(ctx.profile, ctx.chat.load_session(tx)))
         descriptions = {
             key: value if isinstance(value, str) else value.description or value.system_prompt
             for key, value in known.items()

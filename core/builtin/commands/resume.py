@@ -26,7 +26,7 @@ async def title(ctx: CommandContext, name: RestOfLine = "") -> Reply:
         return sessions.get(tx, session).title
 
     if not name.strip():
-        session = await ctx.services.db.write(lambda tx: sessions.get(tx, ctx.chat.session(tx)))
+        session = await ctx.services.db.write(ctx.chat.load_session)
         await titles.generate_missing(ctx.services, ctx.caller, [session])
     if current := await ctx.services.db.write(rename):
         return Reply(Phrase("This session is called {title}.", title=bold(current)), {"title": current})

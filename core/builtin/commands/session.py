@@ -126,7 +126,7 @@ async def _start_new_session(ctx: CommandContext, title: str, confirming: str = 
     """Stop the current session's work and start a new one. `confirming` is the session that a button was for."""
 
     def replace_session(tx: Tx) -> str:
-        old = sessions.get(tx, ctx.chat.session(tx))
+        old = ctx.chat.load_session(tx)
         _require_still_valid(confirming in ("", old.id))
         turns.stop_session(ctx.services, tx, ctx.chat, old.id)
         ctx.chat.new_session(tx, old.options.get("next_title", "") if confirming else title)

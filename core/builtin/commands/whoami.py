@@ -38,7 +38,7 @@ async def status(ctx: CommandContext) -> Reply:
     """Show this session, its model and the gateway's connections."""
 
     def read(tx: Tx) -> tuple[sessions.Session, list[Run], int, ledger.Spending]:
-        session = sessions.get(tx, ctx.chat.session(tx))
+        session = ctx.chat.load_session(tx)
         used = transcript.context_tokens(tx, session.id)
         return session, rows.list_open(tx, session.id), used, ledger.total_spending(tx, session=session.id)
 

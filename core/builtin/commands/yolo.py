@@ -14,7 +14,7 @@ async def yolo(ctx: CommandContext, state: Literal["on", "off"] | None = None) -
     """Turn approval requests off or on for this session."""
 
     def store(tx: Tx) -> bool:
-        session = sessions.get(tx, ctx.chat.session(tx))
+        session = ctx.chat.load_session(tx)
         on = state == "on" if state else not session.options.get("yolo")
         sessions.set_options(tx, session.id, yolo=on or None)
         return on
