@@ -144,7 +144,8 @@ async def _wait_for_album(services: Services, inbox_event: InboxEvent) -> list[I
     album = message_of(inbox_event).album
     list_parts = partial(inbox_rows.list_album_parts, conversation=inbox_event.conversation, album=album)
     parts: list[InboxEvent] = []
-    while len(found := await services.db.read(list_parts)) > len(parts):
+    # A write waits for a part that is being stored. A read would miss it if the disk is slow, and split the album.
+    while len(found := await services.db.write(list_parts)) > len(parts):
         parts = found
         if parts[0].id != inbox_event.id:
             return []
