@@ -62,11 +62,21 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def long_slack_timeouts():
-    """Lengthen the timeouts after which Slack's adapter skips lookups, so that a busy machine cannot trip them."""
+def long_lookup_timeouts():
+    """Lengthen the timeouts after which the gateway goes on without a lookup, so that a busy machine trips none."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("adapters.slack.parsing.LOOKUP_TIMEOUT_SECONDS", 30)
         patch.setattr("adapters.slack.listener.CATCH_UP_TIMEOUT_SECONDS", 30)
+        patch.setattr("core.chat.backfill.TIMEOUT_SECONDS", 30)
+        patch.setattr("core.chat.titles.MAX_WAIT_SECONDS", 30)
+        patch.setattr("core.history.rooms.DESCRIBE_TIMEOUT_SECONDS", 30)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_menu_by_default():
+    """Once its menu is published, Discord sends commands as interactions. That must not depend on a test's speed."""
+    with mock.patch("core.chat.connections.MENU_DELAY_SECONDS", 3600):
         yield
 
 

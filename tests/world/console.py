@@ -11,11 +11,10 @@ import termios
 import pyte
 
 from tests.world.gateways import PROJECT
-from tests.world.rig import until
+from tests.world.rig import PATIENCE_SECONDS, until
 from tests.world.world import Printed
 
 CTRL_C, CTRL_D, DOWN, ENTER, TAB, UP = "\x03", "\x04", "\x1b[B", "\r", "\t", "\x1b[A"
-TIMEOUT_SECONDS = 40
 
 
 async def _start(world, words, cwd=None, **streams):
@@ -58,7 +57,7 @@ class Terminal:
             return is_new and all(map(self.text.__contains__, texts))
 
         try:
-            await until(found, TIMEOUT_SECONDS)
+            await until(found)
         except TimeoutError:
             raise AssertionError(f"{texts} never showed in:\n{self.text}") from None
 
@@ -67,7 +66,7 @@ class Terminal:
         await self.sees(*answers)
 
     async def exit_code(self):
-        return await asyncio.wait_for(self.process.wait(), TIMEOUT_SECONDS)
+        return await asyncio.wait_for(self.process.wait(), PATIENCE_SECONDS)
 
     def read(self):
         data = os.read(self._pty, 65536)

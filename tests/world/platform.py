@@ -87,6 +87,9 @@ class Simulator(ABC):
         """Whether the bot has yet to acknowledge an event. Never true on a platform without acknowledgements."""
         return False
 
+    async def wait_until_shown(self):  # noqa: B027
+        """Wait until `messages` has all that the bot has sent. On most platforms it has by the time a send returns."""
+
     def require(self, *abilities):
         """Skip the current test if this platform lacks one of these."""
         if missing := sorted(self.lacks.intersection(abilities)):

@@ -14,7 +14,7 @@ from core.storage.schema import MAIN_SCHEMA
 from core.storage.sqlite import Database
 from tests.world.host import reserve_port
 from tests.world.platform import Shown, Simulator
-from tests.world.rig import until
+from tests.world.rig import PATIENCE_SECONDS
 
 RETRY_SECONDS = 0.02
 
@@ -165,13 +165,24 @@ class Web(Simulator):
     async def catch_up(self, user, thread):
         """Wait until the user's browser shows what a new one would."""
         await self.follow(user, thread)
+        async with asyncio.timeout(PATIENCE_SECONDS):
+            while await self._load_messages(user, thread) != self._latest[user, thread]:  # noqa: ASYNC110
+                await asyncio.sleep(RETRY_SECONDS)
+
+    async def wait_until_shown(self):
+        for (user, thread), stream in list(self._streams.items()):
+            if not stream.done() and not stream.cancelling():
+                with contextlib.suppress(aiohttp.ClientError):  # the gateway has died, or the user is signed out
+                    await self.catch_up(user, thread)
+
+    async def _load_messages(self, user, thread):
+        """Return the messages that a newly opened page gets, by ref."""
         query, headers = {"thread": thread, "count": 2000}, await self.headers_of(user)
         async with (
-            self.http.get("/api/chat/events", params=query, headers=headers) as response,
+            self.http.get("/api/chat/events", params=query, headers=headers, raise_for_status=True) as response,
             contextlib.aclosing(read_events(response)) as events,
         ):
-            messages = (await anext(events)).get("messages", [])
-        await until(lambda: self._latest[user, thread] == {message["ref"]: message for message in messages})
+            return {message["ref"]: message for message in (await anext(events)).get("messages", [])}
 
     async def _watch_port(self):
         while True:

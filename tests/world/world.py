@@ -220,3 +220,6 @@ class World:
             return idle_checks >= 10  # Discord has no acknowledgements, so an event may still be on its way in
 
         await until(is_idle, seconds)
+        if self.state == "up":
+            for platform in self.platforms.values():
+                await platform.wait_until_shown()
