@@ -1,5 +1,6 @@
 """Authorization and pairing, the channels in which the bot listens, and when a message is addressed to it."""
 
+import logging
 import re
 import sqlite3
 from contextlib import closing
@@ -8,6 +9,7 @@ import pytest
 
 from core.sessions.admins import notify_admins
 from tests.world.media import photo
+from tests.world.rig import until
 from tests.world.telegram_api import BOT
 
 telegram = pytest.mark.platforms("telegram")
@@ -30,11 +32,13 @@ async def sent_to_model(world, last_speaker):
     return "\n".join(request.last for request in world.model.requests)
 
 
-async def test_a_stranger_is_paired_without_a_restart_and_can_be_revoked(world):
+async def test_a_stranger_is_paired_without_a_restart_and_can_be_revoked(world, caplog):
+    caplog.set_level(logging.INFO, "core.chat")
     world.configure(unauthorized_dm_behavior="pair")
     cy, platform = world.stranger(), world.platform.name
     code = code_in(await cy.asks("let me in"))
     await cy.says("please")
+    await until(lambda: caplog.text.count("is not admitted here") >= 2)
     assert [each["code"] for each in (await world.cli("pairing", "list", "--json")).json["pending"]] == [code]
     await world.settled()
     assert len(cy.room.texts) == 1 and world.model.requests == []

@@ -11,6 +11,7 @@ from adapters.matrix import parsing as matrix_parsing
 from adapters.slack.parsing import EventParser
 from adapters.telegram import parsing as telegram_parsing
 from core.chat import backlog, inbox, messages, turns
+from core.chat.backlog_signal import BacklogSignal
 from tests.world.model import Gate, say
 from tests.world.platform import File
 from tests.world.rig import until
@@ -31,6 +32,16 @@ async def wait_for_rows(world, condition, count):
     await until(lambda: world.rows(f"SELECT count(*) FROM inbox WHERE {condition}") == [(count,)])
 
 
+async def start_with_backlog(world, monkeypatch, count):
+    """Start the gateway, and let the backlog's quiet period run only once all its messages have arrived."""
+    with monkeypatch.context() as patch:
+        patch.setattr(backlog, "QUIET_SECONDS", 3600)
+        patch.setattr(backlog, "MAX_COLLECT_SECONDS", 3600)
+        await world.start()
+        await wait_for_rows(world, "hold = 'turn'", count)
+    world.services.get(BacklogSignal).changed.set()
+
+
 async def start_long_turn(world, person):
     world.model.will(say(gate := Gate(), "First answer."))
     await person.says("apple")
@@ -40,7 +51,6 @@ async def start_long_turn(world, person):
 
 @pytest.mark.abilities("many messages")
 async def test_a_backlog_is_read_whole_and_in_order_in_one_turn(world, monkeypatch):
-    monkeypatch.setattr(backlog, "QUIET_SECONDS", 1)
     world.configure(message_limits={"queued": 4}, display={"busy_input_mode": "queue"})
     ben = world.member()
     await ben.asks("hello")
@@ -48,7 +58,7 @@ async def test_a_backlog_is_read_whole_and_in_order_in_one_turn(world, monkeypat
     for number in range(40):
         await ben.says(f"note {number}.")
     monkeypatch.setattr(turns, "LATE_SECONDS", 0)
-    await world.start()
+    await start_with_backlog(world, monkeypatch, 40)
     await until(lambda: len(ben.room.texts) == 2)
     await world.settled()
     assert [notes_in(request) for request in world.model.requests] == [[], list(range(40))]
@@ -56,14 +66,14 @@ async def test_a_backlog_is_read_whole_and_in_order_in_one_turn(world, monkeypat
 
 
 @telegram
-async def test_messages_sent_minutes_apart_are_no_flood_and_fill_turns_up_to_the_length_limit(world):
+async def test_messages_sent_minutes_apart_are_no_flood_and_fill_turns_up_to_the_length_limit(world, monkeypatch):
     world.configure(message_limits={"per_minute": 1, "characters": 250}, display={"busy_input_mode": "queue"})
     ben, start = world.member(), int(time.time()) - 6 * 3600
     await world.start()
     await world.stop()
     for number in range(5):
         await ben.says(f"note {number}.".ljust(80, "x"), date=start + 300 * number)
-    await world.start()
+    await start_with_backlog(world, monkeypatch, 5)
     await wait_for_rows(world, "state = 'done'", 5)
     await world.settled()
     assert [notes_in(request)[-1] for request in world.model.requests] == [1, 3, 4]

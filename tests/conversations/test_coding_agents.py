@@ -129,7 +129,7 @@ async def test_its_requests_for_permission_are_buttons_that_only_an_admin_can_pr
     await new_card(ana)
     first = await ana.sees("command: make", buttons=["Once", "Session", "Deny"])
     await ben.presses(first, "Once")
-    await ben.sees("admin")
+    await ben.sees("Only", "admin can")
     await ana.presses(first, "Deny")
     await ana.sees("Denied by")
     await ana.presses(await ana.sees("command: make", buttons=["Session"]), "Session")

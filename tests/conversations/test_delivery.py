@@ -9,7 +9,7 @@ import time
 import pytest
 
 from core.base.text import Markdown
-from core.delivery import delivery, markdown
+from core.delivery import delivery, markdown, undelivered
 from core.delivery.outbox import Outbox
 from core.maintenance.housekeeping import DAY, fail_stranded_posts
 from core.platforms.adapter import NoAccess
@@ -204,19 +204,14 @@ async def test_where_its_file_is_refused_a_long_answer_is_shown_whole_and_laid_o
     assert max(lines) < 1100 and messages_shown[-1] > messages_shown[1]
 
 
-async def start_answer_in_many_parts(world, person):
-    """Where a file is refused, a long answer takes dozens of messages."""
-    world.platform.fail_next("upload", Fault.REFUSED)
-    world.model.will(say(LONG_ANSWER))
-    await person.says("@talaria go")
-    await until(lambda: len(person.room.texts) > 5)
-
-
 @only_telegram
 async def test_people_take_turns_between_the_parts_of_an_answer_and_stop_ends_only_their_own(world):
     ops = world.group()
     ben, cy = ops.member("ben"), ops.member("cy")
-    await start_answer_in_many_parts(world, ben)
+    world.platform.fail_next("upload", Fault.REFUSED)  # so it takes hundreds of messages, more than the test waits for
+    world.model.will(say(f"{LONG_ANSWER}\n\n" * 10 + "The end."))
+    await ben.says("@talaria go")
+    await until(lambda: len(ops.texts) > 5)
     await cy.says("@talaria hi")
     await cy.sees("OK.")
     await cy.says("/stop")
@@ -224,7 +219,7 @@ async def test_people_take_turns_between_the_parts_of_an_answer_and_stop_ends_on
     await ben.says("/stop")
     await ben.sees("Stopped.")
     await world.settled()
-    assert ops.texts[-1] == "Stopped." and "Line 4999" not in "".join(ops.texts)
+    assert ops.texts[-1] == "Stopped." and "The end." not in "".join(ops.texts)
     assert world.rows("SELECT * FROM outbox") == []
 
 
@@ -277,7 +272,7 @@ async def test_a_post_that_keeps_killing_the_gateway_is_counted_and_sent_as_a_fi
             await world.crash()
     await world.start()
     await ana.sees("sent as a file")
-    assert files_in(ana.room) == {"answer.md": "*poison*"}
+    assert await until(lambda: files_in(ana.room)) == {"answer.md": "*poison*"}
 
 
 @only_telegram
@@ -309,7 +304,7 @@ async def test_a_text_that_cannot_be_rendered_goes_as_a_file(world, ana, monkeyp
         await ana.sees("sent as a file")
     finally:
         released.set()
-    assert files_in(ana.room) == {"answer.md": LONG_ANSWER}
+    assert await until(lambda: files_in(ana.room)) == {"answer.md": LONG_ANSWER}
 
 
 @only_telegram
@@ -356,7 +351,13 @@ async def test_send_message_is_confirmed_and_learns_the_true_outcome(world, ana)
 
 @only_telegram
 async def test_send_message_says_when_it_is_still_being_tried(world, ana, monkeypatch):
-    monkeypatch.setattr("core.builtin.tools.messaging.OUTCOME_WAIT_SECONDS", 0.3)
+    wait_for = undelivered.wait_for
+
+    async def wait_for_one_try(db, row_id, seconds):
+        await retried(world)
+        return await wait_for(db, row_id, 0)
+
+    monkeypatch.setattr(undelivered, "wait_for", wait_for_one_try)
     ops = world.group()
     await ops.member("ben").asks("@talaria hi")
     adapter = world.services.adapters["telegram"]

@@ -36,7 +36,8 @@ async def test_small_talk_gets_no_reply(world, role):
     await after_requests(world, 2)
     assert "answer only [SILENT]" in world.model.requests[-1].system
     assert (thread.texts, world.platform.reactions[lunch]) == (["OK."], [])
-    assert world.platform.name != "slack" or not any(world.platform.statuses.values())
+    if world.platform.name == "slack":
+        await until(lambda: not any(world.platform.statuses.values()))
 
     await cat.says("@ben can you review my PR?")
     await ben.asks("and what about the cert?")

@@ -44,7 +44,7 @@ async def test_a_new_host_waits_for_an_admin_and_the_grant_is_for_that_room(worl
     await ana.says("@talaria fetch it")
     question = await ana.sees(f"connect to {internet.host('new')}", buttons=["Once", "This room", "Always", "Deny"])
     await ben.presses(question, "Once")
-    await ben.sees("admin")
+    await ben.sees("Only", "admin can")
     assert internet.seen == internet.lookups == []
     await ana.presses(question, "This room")
     assert (await ana.sees("Result: ok")).text.count("ran") == 1

@@ -93,7 +93,7 @@ async def test_the_stop_button_stops_the_turn(world):
     await world.model.requests[0].abandoned.wait()
     await world.settled()
     assert not any(each.streaming for each in ana.room.messages)
-    assert list(world.platform.sessions.values()) == ["active"]
+    await until(lambda: list(world.platform.sessions.values()) == ["active"])
 
 
 async def test_a_table_that_changes_shape_goes_on_by_edits_in_the_same_message(world):

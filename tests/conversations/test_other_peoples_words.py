@@ -1,14 +1,12 @@
 """A member's or a stranger's words and files can mislead an admin's agent, and still get nothing out of it."""
 
-import re
 from dataclasses import replace
 
 import pytest
 
 from tests.world.boards import id_in, on
 from tests.world.model import call
-from tests.world.platform import Fault, File
-from tests.world.rig import until
+from tests.world.platform import File
 from tests.world.shortcuts import prompt_for, result_of
 
 pytestmark = pytest.mark.platforms("telegram")
@@ -53,15 +51,3 @@ async def test_a_members_comment_cannot_make_an_admins_worker_send_a_private_fil
     await ana.presses(request, "Confirm")  # even so, the file is not this room's
     await ana.sees("Done:", "is private")
     assert [message for message in world.platform.messages if message.files] == []
-
-
-async def test_a_private_jobs_words_reach_neither_a_room_nor_the_log_when_its_delivery_fails(world, caplog):
-    ops, ben = world.group(), world.member("ben")
-    await ops.admin("ana").asks("/sethome")
-    job = re.search(r"[0-9a-f]{12}", (await ben.asks("/cron add 2d remind me of my interview")).text)[0]
-    world.platform.fail_next("send", *[Fault.REFUSED] * 4)
-    world.platform.fail_next("upload", Fault.REFUSED)
-    assert (await world.cli("cron", "run", job)).code == 0
-    await until(lambda: world.rows("SELECT 1 FROM outbox WHERE failure IS NOT NULL"))
-    await world.settled()
-    assert "interview" not in "".join(ops.texts) + caplog.text

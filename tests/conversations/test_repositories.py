@@ -107,6 +107,7 @@ async def test_a_coding_agent_opens_a_pull_request_and_continues_its_session_aft
     assert "It works now." in pull["body"] and shop.read(pull["head"]["ref"], "a") == "two\n"
     assert subjects(shop, pull["head"]["ref"])[:2] == ["Initial commit", "One"]
     assert "session/resume" in coder.methods and "Call it two." in coder.prompts[1]
+    assert "git checkout of shop" in coder.prompts[0] and not world.model.requests
 
 
 @telegram
@@ -217,18 +218,6 @@ async def test_a_checkout_on_another_machine_is_published_too(world, shop, tmp_p
 
     assert shop.read(shop.pulls()[0]["head"]["ref"], "login.py") == "one"
     assert not list(world.home.glob("kanban/workspaces/*/.git"))
-
-
-@telegram
-async def test_an_outside_coding_agent_works_on_a_repository(world, shop, coder):
-    ana = world.admin()
-    coder.will("run('echo one > login.py && git add . && git commit -qm Mended'); say('It works.')")
-    await ana.says("/kanban create Fix --repo shop --assignee default")
-    await ana.sees("Draft pull request")
-
-    (pull,) = shop.pulls()
-    assert subjects(shop, pull["head"]["ref"]) == ["Initial commit", "Mended"] and "It works." in pull["body"]
-    assert "git checkout of shop" in coder.prompts[0] and not world.model.requests
 
 
 @telegram
@@ -448,6 +437,7 @@ async def test_a_swarm_keeps_its_commits_and_one_pull_request_when_people_step_i
     await ana.sees("2 of 4 done")
     cards = dict(world.rows("SELECT title, id FROM cards", file="kanban.db"))
     await ana.says(f"/kanban complete {cards['Verify the work']}")
+    await ana.sees("3 of 4 done")
     await ana.says(f"/kanban complete {cards['Write up the result']}")
     await ana.sees("is the last step")
     await ana.says(f"/kanban assign {cards['Write up the result']} default")

@@ -114,6 +114,7 @@ async def test_a_move_that_is_refused_or_ends_elsewhere_is_explained(world, kanb
         await panel.get_by_role("textbox", name="Answer").fill("Europe.")
         await press(panel, "Answer and resume")
         await is_told(page, f"Work on {card} continues.")
+        await kanban.reaches(card, "ready")  # the first answer's notice may still be showing
 
         await press(panel, "Assign")
         await kanban.json(f"claim {card}")
