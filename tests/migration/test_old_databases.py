@@ -11,7 +11,7 @@ from core.cron import jobs
 from core.runs import rows
 from core.sessions import transcript
 from core.storage.schema import MAIN_SCHEMA, migrate
-from tests.fixtures.make import SCHEMAS, counts, file_of
+from tests.fixtures.make import SCHEMAS, counts, empty_tables, file_of
 from tests.world.model import say
 
 VERSIONS = [  # the newest version gets its fixture when it is released
@@ -48,8 +48,9 @@ def test_a_versions_migrations_have_not_changed(schema, version, tmp_path):
 def test_it_is_upgraded_with_every_row(schema, version, tmp_path):
     with open_fixture(schema, version, tmp_path) as database:
         before = counts(database)
+        assert not empty_tables(database)
         migrate(database, schema, tmp_path / f"{schema.name}.db")
-        assert all(before.values()) and before.items() <= counts(database).items()
+        assert before.items() <= counts(database).items()
         assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
         assert database.execute("PRAGMA foreign_key_check").fetchall() == []
 

@@ -122,14 +122,22 @@ async def test_commands_show_all_that_its_backup_holds(restored):
     await check_settings_cards_jobs_grant_and_pairing(restored)
 
 
-def script_the_rest(world):
-    """Give the model an answer for each piece of work that the release left unfinished."""
+async def start_and_see_work_go_on(world):
+    """Script the rest of the unfinished work, and check the part that goes on after an upgrade and an import alike."""
+    # People get their ids in the order in which they are first named, which must be the release's.
+    ana, _, dee, eve = world.admin(), *(world.member(name) for name in ("ben", "dee", "eve"))
     world.model.will(say("DONE"), when=lambda request: "You check" in request.system)
     world.model.will(say("It opens at six."), when="Is the shop open?")
     world.model.will(say("Twelve trays."), when=lambda request: "count the trays" in request.last)
     world.model.will(say("Nine sacks."), when=lambda request: "Count the stock." in request.last)
     world.model.will(call("read_file", path="dough.txt"), finish, when=on("Knead"))
     world.model.will(finish, when=on("Bake"))
+    await world.start()
+
+    await dee.sees("The bread is ready.")
+    await eve.sees("It opens at six.")
+    await ana.sees("Finished Knead.")
+    assert "rye" in last_request_about(world, "Knead").last
 
 
 def last_request_about(world, title):
@@ -137,17 +145,10 @@ def last_request_about(world, title):
 
 
 async def test_its_unfinished_work_continues(upgraded):
-    ana, cy = upgraded.admin(), upgraded.stranger()
-    ben, dee, eve = (upgraded.member(name) for name in ("ben", "dee", "eve"))
-    script_the_rest(upgraded)
-    await upgraded.start()
-
-    await dee.sees("The bread is ready.")
-    await eve.sees("It opens at six.")
+    await start_and_see_work_go_on(upgraded)
+    ana, ben, cy = upgraded.admin(), upgraded.member(), upgraded.stranger()
     await ben.sees("The goal is met.")
     await ana.sees("Nine sacks.")
-    await ana.sees("Finished Knead.")
-    assert "rye" in last_request_about(upgraded, "Knead").last
 
     await upgraded.settled()
     waiting = (await ana.asks("/approvals list")).text
@@ -168,15 +169,8 @@ async def test_its_unfinished_work_continues(upgraded):
 
 
 async def test_after_its_backup_is_imported_turns_are_stopped_and_cards_are_worked_again(restored):
+    await start_and_see_work_go_on(restored)
     ana = restored.admin()
-    _, dee, eve = (restored.member(name) for name in ("ben", "dee", "eve"))
-    script_the_rest(restored)
-    await restored.start()
-
-    await dee.sees("The bread is ready.")
-    await eve.sees("It opens at six.")
-    await ana.sees("Finished Knead.")
-    assert "rye" in last_request_about(restored, "Knead").last
     await ana.sees("Finished Bake.")
 
     await restored.settled()
