@@ -1,5 +1,7 @@
 """Who reads a chat, and whether content that belongs to an audience may be shown there."""
 
+from dataclasses import replace
+
 from core.platforms.audience import TERMINAL, Audience
 from core.platforms.types import CONSOLE, Address
 from core.storage.sqlite import Tx
@@ -8,8 +10,8 @@ from core.storage.sqlite import Tx
 def audience_at(tx: Tx, to: Address) -> Audience:
     """Return who reads what is posted at an address.
 
-    An address that was typed, such as a home channel, does not say whether it is a private chat. It is one if
-    somebody has held a private session there.
+    An address that was typed, such as a home channel, does not say whether it is a private chat or a private thread.
+    It is one if somebody has held such a session there.
     """
     if to.platform == CONSOLE:
         return TERMINAL
@@ -20,6 +22,11 @@ def audience_at(tx: Tx, to: Address) -> Audience:
     query = f"SELECT audience FROM sessions WHERE {in_chat} AND audience LIKE 'person:%' LIMIT 1"
     if key := tx.value(query, f"{to.platform}|{to.chat}|"):
         return Audience.from_key(key)
+    if to.thread:
+        thread = Audience.room(replace(to, private_thread=True))
+        query = f"SELECT 1 FROM sessions WHERE {in_chat} AND audience = ?2 LIMIT 1"
+        if tx.value(query, f"{to.platform}|{to.chat}|{to.thread}|", thread.key):
+            return thread
     return Audience.of(to, to.asker)
 
 

@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass, replace
 
 from core.delivery.readers import audience_at
+from core.platforms.audience import Audience
 from core.platforms.types import Address
 from core.services import Services
 from core.sessions import sessions
@@ -49,7 +50,9 @@ def join(services: Services, tx: Tx, route: str, key: str, to: Address | None, m
     if thread_id is not None:
         return thread_id
     if to:
-        to = replace(to, direct=audience_at(tx, to).is_person)
+        readers = audience_at(tx, to)
+        is_private_thread = readers == Audience.room(replace(to, private_thread=True))
+        to = replace(to, direct=readers.is_person, private_thread=is_private_thread)
         to = _under_message(services, to, to.reply_to) if to.reply_to else to
     query = "INSERT INTO webhook_threads (route, key, address, due_at, active_at) VALUES (?, ?, ?, ?, ?) RETURNING id"
     return int(tx.value(query, route, digest, records.dump(to) if to else None, now, now))
