@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 import yaml
 
 from core.base.errors import ConfigError, UserError
+from core.base.faults import is_host_fault
 from core.base.home import DEFAULT_PROFILE, get_env_variable
 from core.base.retry import Backoff
 from core.kanban import machines
@@ -141,7 +142,8 @@ class BoardService:
             try:
                 seconds = await action()
             except Exception as error:
-                log.error("Kanban update failed, retrying: %s", error, exc_info=not isinstance(error, UserError))
+                is_expected = is_host_fault(error) or isinstance(error, UserError)
+                log.error("Kanban update failed, retrying: %s", error, exc_info=not is_expected)
                 await asyncio.sleep(0.25)  # an event cuts the backoff short, but not this pause
                 return backoff.next_delay()
             backoff.reset()

@@ -40,9 +40,9 @@ async def run_housekeeping(services: Services) -> None:
         await retry_storage(partial(db.write, partial(fail_stranded_posts, services, now=time.time())))
         await retry_storage(partial(db.write, partial(delete_old_rows, now=time.time())))
         await retry_storage(partial(db.write, partial(kept.delete_old, services, now=time.time())))
-        await asyncio.to_thread(delete_old_images, home.images, time.time())
-        await asyncio.to_thread(delete_old_tool_output, home, time.time())
-        await asyncio.to_thread(delete_old_agent_sessions, home, time.time())
+        await retry_storage(partial(asyncio.to_thread, delete_old_images, home.images, time.time()))
+        await retry_storage(partial(asyncio.to_thread, delete_old_tool_output, home, time.time()))
+        await retry_storage(partial(asyncio.to_thread, delete_old_agent_sessions, home, time.time()))
         await retry_storage(partial(delete_stray_web_files, services, time.time()))
         if services.profile.settings.sessions.auto_prune:
             await retry_storage(partial(_prune_sessions, services))

@@ -4,12 +4,12 @@ import asyncio
 import contextlib
 import errno
 import os
+import pkgutil
 import resource
 import shutil
 import sqlite3
 import subprocess
 import threading
-from unittest import mock
 
 import pytest
 
@@ -57,12 +57,29 @@ async def test_a_lack_of_descriptors_fails_no_turn(world):
         await person.sees("Done.")
 
 
-async def test_the_check_of_the_settings_after_a_start_waits_for_descriptors(world, monkeypatch):
-    no_descriptor = OSError(errno.EMFILE, os.strerror(errno.EMFILE))
-    monkeypatch.setattr("gateway.config.check.check_profile", check := mock.Mock(side_effect=[no_descriptor, []]))
+@pytest.mark.parametrize(
+    "step",
+    [
+        "gateway.config.check.check_profile",
+        "core.maintenance.housekeeping.delete_old_images",
+        "core.kanban.dispatch.dispatcher.Dispatcher.serve",
+        "core.kanban.chat.relay.EventRelay.serve",
+    ],
+)
+async def test_a_lack_of_descriptors_soon_after_the_start_does_not_stop_the_gateway(world, monkeypatch, step):
+    def fail_once(*arguments):
+        nonlocal calls
+        if (calls := calls + 1) == 1:
+            raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
+        return original(*arguments)
+
+    calls, original = 0, pkgutil.resolve_name(step)
+    monkeypatch.setattr(step, fail_once)
     monkeypatch.setattr("gateway.service.gateway_process.CONFIG_CHECK_DELAY_SECONDS", 0)
+    monkeypatch.setattr("core.maintenance.housekeeping._START_DELAY_SECONDS", 0)
+    await world.cli("kanban", "init")
     await world.start()
-    await until(lambda: check.call_count == 2)
+    await until(lambda: calls == 2)
     assert (await world.admin().asks("hello")).text == "OK."
 
 

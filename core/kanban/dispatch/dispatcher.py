@@ -12,6 +12,7 @@ from pathlib import Path
 
 from core.base.discovery import import_in_thread
 from core.base.errors import UserError
+from core.base.faults import is_host_fault
 from core.base.host import Host, HostKind
 from core.commands.command import CommandContext
 from core.commands.registry import Commands
@@ -70,7 +71,7 @@ class Dispatcher:
                 await self._services.get(BoardService).repeat(self._dispatch, worker_changed, reloaded)
             finally:
                 await self._tasks.cancel()
-                with contextlib.suppress(UserError, TimeoutError):
+                with contextlib.suppress(UserError, TimeoutError, OSError):
                     await asyncio.wait_for(self._shut_down(), _SHUTDOWN_SECONDS)
                 self.pool.set_stop_deadline(None)
 
@@ -139,7 +140,8 @@ class Dispatcher:
             log.warning("%s was not started: %s", card.id, error)  # if we still hold it, the next tick requeues it
             self._source.notifier.notify()
         except Exception as error:
-            log.warning("%s could not start: %s", card.id, error, exc_info=not isinstance(error, UserError))
+            is_expected = is_host_fault(error) or isinstance(error, UserError)
+            log.warning("%s could not start: %s", card.id, error, exc_info=not is_expected)
             failure = WorkerExit(ExitKind.SPAWN_FAILED, self._services.secrets.mask(str(error)))
             board = Board(self._store, card.board)
             await board.write(tick.end_attempt, lease_of(card), failure, self.tick_input().retry_policy, result)
@@ -158,7 +160,7 @@ class Dispatcher:
             await owners.apply_role_changes(self._services)
             self._owners_checked_for = profile
         if profile.settings.repos and not (self._publisher or self._host.kind is HostKind.DETACHED):
-            self._publisher = self._tasks.start(self._publish())
+            self._publisher = self._tasks.start(retry_storage(self._publish))
         decomposes = settings.auto_decompose and profile.settings.delegation.orchestrator_enabled
         max_to_plan = settings.auto_decompose_per_tick - len(self._planning) if decomposes else 0
         result = await self.tick(

@@ -37,8 +37,8 @@ async def serve_board(services: Services, **overrides: object) -> None:
         from core.kanban.dispatch.dispatcher import Dispatcher
 
         async with asyncio.TaskGroup() as group:
-            group.create_task(Dispatcher(services, overrides, takes_cards=takes_cards).serve())
+            group.create_task(retry_storage(Dispatcher(services, overrides, takes_cards=takes_cards).serve))
             if host.is_gateway:
                 group.create_task(owners.watch_memberships(services))
             if host.kind is not HostKind.DISPATCHER:
-                group.create_task(EventRelay(services).serve())
+                group.create_task(retry_storage(EventRelay(services).serve))
