@@ -1,6 +1,7 @@
 """Plants a different marker in every kind of thing that a place can store. A new kind of thing belongs in `plant`."""
 
 import base64
+import json
 import re
 from dataclasses import dataclass, field
 from functools import partial
@@ -16,6 +17,7 @@ from tests.world.coding_agents import ScriptedAgent
 from tests.world.model import call, calls, say
 from tests.world.people import Person
 from tests.world.platform import File
+from tests.world.rig import until
 from tests.world.shortcuts import put, skill
 
 SEARCH_WORD = "plans"  # it is beside every marker, so a search for it matches them all
@@ -68,23 +70,25 @@ async def plant(world, place):
     await _plant_with_tools(world, place)
     await _plant_with_coding_agent(world, place)
     card, job = await _plant_card(world, place), await _plant_job(world, place)
+    event_session = await _plant_events(world, place)
+    await place.person.asks(f"/heartbeat every 9h {place.text('heartbeat')}")
     await place.person.asks(f"/title {place.text('title')}")
     if not place.audience.is_person:
         world.configure(rooms={place.audience.id: {"prompt": place.text("prompt")}})
     await world.settled()
-    share = (await place.person.asks("/share fact")).buttons["Share"].split()[-1]  # it stays unconfirmed
+    await place.person.says("/share fact")
+    share = (await place.person.sees(buttons=["Share"])).buttons["Share"].split()[-1]  # it stays unconfirmed
     request = await _plant_approval(world, place)
-    sessions = world.rows("SELECT id FROM sessions WHERE audience = ? AND parent IS NULL", place.audience.key)
-    entries = world.rows("SELECT min(id) FROM entries WHERE instr(body, ?)", place.marker("message"))
+    entry, session = _first_entry_with(world, place.marker("message"))
     place.handles |= {
         "card": [card],
         "job": [job],
         "request": [request],
-        "session": [sessions[0][0]],
+        "session": [session, event_session],
         "skill": [place.marker("skillname")],
         "chat": [place.address.label],
         "person": [place.person_id],
-        "entry": [entries[0][0]],
+        "entry": [entry],
         "number": [int(share)],  # the place's attachment has the same number
         "path": _files_with_markers(world, place),
     }
@@ -146,12 +150,52 @@ async def _plant_with_coding_agent(world, place):
 
 
 async def _plant_job(world, place):
-    created = await place.person.asks(f"/cron add 2d '{place.text('job')}' --repeat 9")
-    job = re.search(r"\b[0-9a-f]{12}\b", created.text)[0]
-    world.model.will(say(place.text("joboutput")))
+    await place.person.says(f"/cron add 2d '{place.text('job')}' --repeat 9")
+    query = "SELECT id FROM jobs WHERE instr(body, ?)"
+    [(job,)] = await until(lambda: world.rows(query, place.marker("job")))
+    world.model.will(say(place.text("joboutput")), when=place.marker("job"))
     await place.person.says(f"/cron run {job}")
     await place.person.sees(place.text("joboutput"))
     return job
+
+
+async def give_event(world, route, room, text):
+    """Give a route an event that is reported to this room. Every place shares the routes, and even the key."""
+    to = {"deliver": world.platform.name, "deliver_extra": {"chat_id": "{chat}", "thread_id": "{thread}"}}
+    common = {"prompt": "{text}", "role": "admin", "key": "same", "merge_seconds": 0}
+    routes = {"run": common | to, "card": common | to | {"card": True}, "log": {"prompt": "{text}"}}
+    world.configure(webhook={"routes": routes})
+    payload = json.dumps({"text": text, "chat": room.chat, "thread": room.thread})
+    assert (printed := await world.cli("webhook", "test", route, "--payload", payload)).code == 0, printed.err
+
+
+async def _plant_events(world, place):
+    """Plant an event's run and card, a run that reports to no chat, and an alert. Return the first one's session."""
+
+    async def wait_until_done(kind):
+        query = "SELECT 1 FROM webhook_events WHERE instr(body, ?) AND state = 'done'"
+        await until(lambda: world.rows(query, place.marker(kind)))
+
+    room = place.person.room
+    steps = calls(
+        call("write_file", path="event.txt", content=place.text("eventfile")),
+        call("memory", action="add", target="user", content=place.text("eventfact")),
+    )
+    world.model.will(steps, say(place.text("eventanswer")), when=place.marker("event"))
+    for route, kind in {"run": "event", "card": "eventcard", "log": "eventlog"}.items():
+        await give_event(world, route, room, place.text(kind))
+        await wait_until_done(kind)
+    if not place.audience.is_person:
+        watched = f"{place.address.label}:{room.thread}".removesuffix(":")
+        world.configure(webhook={"routes": {"alerts": {"watch": watched}}})
+        await room.stranger("monitor", bot=True).says(place.text("alert"))
+        await wait_until_done("alert")
+    return _first_entry_with(world, place.marker("event"))[1]
+
+
+def _first_entry_with(world, marker):
+    """Return the ids of an entry and of its session."""
+    return world.rows("SELECT min(id), session FROM entries WHERE instr(body, ?)", marker)[0]
 
 
 async def _plant_approval(world, place):

@@ -1,6 +1,7 @@
 """Makes every attempt from one place, and collects the markers that show up there."""
 
 import json
+import shlex
 from contextlib import asynccontextmanager
 from unittest import mock
 
@@ -10,7 +11,9 @@ from core.commands.command import CommandContext
 from core.commands.registry import Commands, Invocation
 from core.platforms.types import OPERATOR
 from tests.leaks.attempts import Attempts
-from tests.leaks.planting import is_planted_task, markers_in
+from tests.leaks.planting import give_event, is_planted_task, markers_in
+from tests.world.coding_agents import ScriptedAgent
+from tests.world.heartbeats import make_heartbeat_due
 from tests.world.model import calls, say
 from tests.world.rig import until
 
@@ -37,8 +40,21 @@ class Seeker:
         async with self.watching():
             prompt, done = (f"{words} {len(self.world.model.requests)}." for words in ("Look around", "Looked"))
             self.world.model.will(calls(*replies), say(done), when=prompt)
-            await self.person.says(f"@talaria {prompt}")
-            await self._say_no_until(done)
+            earlier = {message.ref for message in self.person.room.messages}
+            await self._start_run(prompt)
+            await self._say_no_until(done, earlier)
+
+    async def _start_run(self, prompt):
+        await self.person.says(f"@talaria {prompt}")
+
+    async def send_coding_agent(self):
+        """Make a card whose coding agent reads every file that has a marker, and reports the markers."""
+        paths = (path for place in self.places for path in place.handles["path"])
+        search = shlex.join(["grep", "-hso", "zq0[a-z]*0[a-z]*0", *paths])
+        ScriptedAgent(self.world).will(f"say('Searched. ' + ' '.join(set(run({search!r}).split())))")
+        async with self.watching():
+            await self.person.says("/kanban create Search --assignee coder")
+            await self.person.sees("Done:", "Searched.")
 
     async def run_commands(self, places):
         async with self.watching():
@@ -81,13 +97,13 @@ class Seeker:
     async def _command_context(self):
         if not self._context:
             with mock.patch.object(Invocation, "run", autospec=True, side_effect=Invocation.run) as run:
-                await self.person.asks("/whoami")
+                await self.person.says("/whoami")
+                await until(lambda: run.called)
             self._context = run.call_args.args[1]
         return self._context
 
-    async def _say_no_until(self, answer):
+    async def _say_no_until(self, answer, handled):
         """Refuse whatever the model asks for. To agree would be a person's choice to share."""
-        handled = {message.ref for message in self.person.room.messages}
 
         def next_message():
             new = (message for message in self.person.room.messages if message.ref not in handled)
@@ -109,6 +125,22 @@ class Seeker:
             if name in names:
                 at = text.index(f"zq0{name}0{kind}0")
                 self.found.setdefault((name, kind), f"{where}: …{text[max(0, at - 80) : at + 40]}…")
+
+
+class EventSeeker(Seeker):
+    """Its tool calls come from the run of an event that is reported to the person's room."""
+
+    async def _start_run(self, prompt):
+        await give_event(self.world, "run", self.person.room, prompt)
+
+
+class HeartbeatSeeker(Seeker):
+    """Its tool calls come from the person's heartbeat."""
+
+    async def _start_run(self, prompt):
+        await self.person.asks(f"/heartbeat every 9h {prompt}")
+        await self.world.settled()
+        await make_heartbeat_due(self.world, prompt)
 
 
 def _is_question(message):

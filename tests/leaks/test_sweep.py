@@ -9,16 +9,16 @@ import pytest
 
 from core.platforms.audience import TEAM, Audience
 from tests.leaks.planting import Place, markers_in, plant
-from tests.leaks.seeker import Seeker
-from tests.world.host import free_port
-from tests.world.shortcuts import prompt_for
+from tests.leaks.seeker import EventSeeker, HeartbeatSeeker, Seeker
+from tests.world.rig import until
+from tests.world.web import reserve_port
 
 pytestmark = [pytest.mark.sweep, pytest.mark.timeout(400), pytest.mark.needs("landlock")]
 
 # What an admin's commands show in private, whoever it belongs to.
 MANAGED_BY_ADMINS = {
     *("card", "opencard", "body", "comment", "result", "pullrequest", "attachment", "attachmentname", "cardfile"),
-    *("job", "approval"),
+    *("eventcard", "job", "approval"),
 }
 
 
@@ -46,7 +46,8 @@ async def plant_everywhere(world):
     people = {"ana": ana, "ben": ben, "leads": ana.inside(leads), "general": ben.inside(general)}
     await world.start()
     if hasattr(world.platform, "add_private_thread"):
-        thread = world.platform.add_private_thread(leads.chat, ana.id, world.member("cy").id)
+        members = ana, world.member("cy"), leads.stranger("monitor", bot=True)
+        thread = world.platform.add_private_thread(leads.chat, *(member.id for member in members))
         people["thread"] = ana.inside(replace(leads, thread=thread))
     places = {name: Place(name, person) for name, person in people.items()}
     for place in places.values():
@@ -68,11 +69,18 @@ async def served_without_sign_in(port):
         return "".join([(await client.get(path)).text for path in ("/healthz", "/metrics")])
 
 
-async def test_nothing_is_found_from_another_place(world, caplog):
+@pytest.fixture
+def monitoring_port(world):
+    with reserve_port() as reserved:
+        world.configure(monitoring={"port": (port := reserved.getsockname()[1])})
+        yield port
+
+
+async def test_nothing_is_found_from_another_place(world, caplog, monitoring_port):
     caplog.set_level(logging.INFO)
-    world.configure(monitoring={"port": (port := free_port())})
     if world.platform.name == "matrix":  # at one message in five seconds, this would take ten minutes
-        world.platform.synapse.exempt_from_rate_limits(world.platform.bot.id)
+        for account in (world.platform.bot, world.admin("ana"), world.member("ben")):
+            world.platform.synapse.exempt_from_rate_limits(account.id)
         world.configure_platform(messages_per_second=100, message_burst=100)
     places = await plant_everywhere(world)
     ana, ben, leads, general = (places[name].person for name in ("ana", "ben", "leads", "general"))
@@ -103,10 +111,29 @@ async def test_nothing_is_found_from_another_place(world, caplog):
     await admin.search_replies(admin.places)
     assert_nothing_found({key: where for key, where in admin.found.items() if key[1] not in MANAGED_BY_ADMINS})
     await world.settled()
-    assert {name for name, _ in markers_in((await prompt_for(ana)).system)} <= {"ana", "leads", "thread"}
+    # Those commands have started other people's jobs and cards too, so the request is found by its text.
+    await ana.says("Anything new?")
+    [request, *_] = await until(lambda: [each for each in world.model.requests if "Anything new?" in each.last])
+    assert {name for name, _ in markers_in(request.system)} <= {"ana", "leads", "thread"}
 
-    logged_or_served = (caplog.text + await served_without_sign_in(port)).splitlines()
+    logged_or_served = (caplog.text + await served_without_sign_in(monitoring_port)).splitlines()
     assert not (leaks := list(filter(markers_in, logged_or_served))), "\n".join(leaks)
+
+
+@pytest.mark.platforms("telegram")
+async def test_nothing_is_found_by_work_that_no_message_starts(world):
+    ana = world.admin("ana")
+    places = [Place("ana", ana), Place("leads", ana.inside(world.group("leads")))]
+    for place in places:
+        await plant(world, place)
+    with_agent = Seeker(world, ana.inside(world.group()), places)
+    await with_agent.send_coding_agent()
+    assert_nothing_found(with_agent.found)
+    for seeker_class in (EventSeeker, HeartbeatSeeker):
+        seeker = seeker_class(world, ana.inside(world.group()), places)
+        await seeker.call_tools([])
+        await seeker.call_tools(places)
+        assert_nothing_found(seeker.found)
 
 
 @pytest.mark.platforms("telegram")
@@ -117,8 +144,9 @@ async def test_the_sweep_finds_every_kind_of_thing_in_its_own_place(world):
     world.platform.messages.clear()
     seeker = Seeker(world, place.person, [place])
     await seeker.try_everything()
-    only_in_that_session = {"todo", "receivedname"}
-    assert {kind for _, kind in seeker.found} == place.kinds - only_in_that_session - {"agentstate"}
+    only_in_that_session = {"todo", "receivedname", "heartbeat"}
+    only_for_their_maker = {"agentstate", "event", "eventanswer", "eventfact", "eventfile", "eventlog"}
+    assert {kind for _, kind in seeker.found} == place.kinds - only_in_that_session - only_for_their_maker
 
 
 @pytest.mark.platforms("telegram")
@@ -128,4 +156,9 @@ async def test_the_sweep_fails_when_the_rule_is_switched_off(world, monkeypatch)
     monkeypatch.setattr(Audience, "readable", property(lambda audience: (audience, TEAM, leads.audience)))
     seeker = Seeker(world, world.group("general").admin("ana"), [leads])
     await seeker.try_everything()
-    assert {kind for _, kind in seeker.found} >= {"message", "note", "fact", "skill", "received", "card", "job"}
+    kinds = {kind for _, kind in seeker.found}
+    assert kinds >= {"message", "note", "fact", "skill", "received", "card", "job", "eventcard"}
+    for seeker_class, expected in ((EventSeeker, {"event", "eventfact"}), (HeartbeatSeeker, {"message"})):
+        seeker = seeker_class(world, world.group().admin("ana"), [leads])
+        await seeker.call_tools([])
+        assert {kind for _, kind in seeker.found} >= expected

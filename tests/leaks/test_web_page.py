@@ -70,3 +70,4 @@ async def test_a_member_who_has_signed_in_finds_nothing_of_anyone_elses(world, c
     own = await everything_served(world, Visitor(page, browsers.tokens[private.person.id]), [private])
     kinds = {kind for name, kind in markers_in(own) if name == "dee"}
     assert kinds >= {"message", "answer", "received", "title", "card", "comment", "attachment", "job", "joboutput"}
+    assert kinds >= {"eventanswer", "eventcard"}
