@@ -1,10 +1,12 @@
-"""A seeded stress test: many people on four platforms, while the platforms, the model and the host fail.
+"""A seeded stress test: four platforms and every source of runs, while the platforms, the model and the host fail.
 
 `python -m tests.crashes.storm` runs the full-size version, and `--help` lists the sizes that can be changed.
 """
 
 import argparse
 import asyncio
+import contextlib
+import itertools
 import random
 import re
 import resource
@@ -16,7 +18,11 @@ from pathlib import Path
 
 import psutil
 
+from tests.crashes.scenarios import REPEAT
+from tests.crashes.storm_sources import GAVE_UP, TAG, Sources
 from tests.world.awkward import AWKWARD_ANSWERS
+from tests.world.gitea import Gitea
+from tests.world.host import find_program
 from tests.world.model import call, say
 from tests.world.platform import Fault
 from tests.world.platforms import MAIN_PLATFORMS
@@ -24,13 +30,13 @@ from tests.world.rig import until
 from tests.world.world import World
 
 QUESTION = re.compile(r"p(\d+)q(\d+)")
-REPEAT = "(may be a repeat)"
 FAULTS = (Fault.THROTTLED, Fault.UNAVAILABLE, Fault.LOST_RESPONSE)
 BURSTS = (Fault.SERVER_ERROR, Fault.GATEWAY_TIMEOUT, Fault.FORBIDDEN)
 SHORTAGES = {"descriptors": resource.RLIMIT_NOFILE, "disk": resource.RLIMIT_FSIZE}
 MAX_SHORTAGE_SECONDS = 5
 BACKLOG_MESSAGE = re.compile(r"backlog(\d+)\.")
 ADMINS = 9
+ANSWERS_PER_CUT_STREAM = 30
 
 
 @dataclass
@@ -41,17 +47,19 @@ class Report:
 
 
 class Storm:
-    """In each round everyone asks one question. The last third has no kills, so that leaks would show.
+    """In each round everyone asks one question, and in the first `work_rounds` each source starts some work.
 
-    Three rounds have a burst of errors on every platform, and two have a shortage in the gateway's process. Before the
-    last third come a backlog and the awkward answers.
+    Three rounds have a burst of errors on every platform, and two have a shortage in the gateway's process. The last
+    third has no kills, so that leaks would show. Before it come a backlog and the awkward answers.
     """
 
-    def __init__(self, world, people, rounds, kills, burst_seconds, backlog, seed):
-        self.burst_seconds, self.backlog = burst_seconds, backlog
+    def __init__(self, world, people, rounds, kills, burst_seconds, backlog, work_rounds, seed, repository=None):
+        self.burst_seconds, self.backlog, self.work_rounds = burst_seconds, backlog, work_rounds
         self.world, self.rounds, self.random = world, rounds, random.Random(seed)
         self.size, self.report = people, Report()
+        self.sources = Sources(world, self.report, repository)
         self.events = 0  # sent so far
+        self._answers, self._faults = itertools.count(1), itertools.cycle(FAULTS)
         self.kills = Counter(self.random.randrange(1, 2 * rounds // 3) for _ in range(kills))
 
     async def run(self):
@@ -67,6 +75,8 @@ class Storm:
             view = views[number % len(views)]
             add_person = view.admin if number < ADMINS else view.stranger
             self.people.append(add_person(f"user{number}"))
+        await self.sources.open_chats(views)
+        await self._settle(len(views))
         began = time.monotonic()
         for number in range(self.rounds):
             if number == 2 * self.rounds // 3:
@@ -76,12 +86,15 @@ class Storm:
             print(f"Round {number + 1} of {self.rounds} ended after {time.monotonic() - began:.0f} s", flush=True)
         await world.stop()
         self._check_promises()
+        self.sources.check_promises()
         return self.report
 
     async def _round(self, number):
         kill_at = Counter(self.random.randrange(self.size) for _ in range(self.kills[number]))
         self._start_bursts(number)
-        shortage = asyncio.create_task(self._shortage(number))
+        meanwhile = [asyncio.create_task(self._shortage(number))]
+        if number < self.work_rounds:
+            meanwhile.append(asyncio.create_task(self.sources.start_round(number)))
         for index, person in enumerate(self.people):
             await person.says(f"p{index}q{number}")
             await asyncio.sleep(0.005)
@@ -91,7 +104,8 @@ class Storm:
                 self.report.counts["kills"] += 1
                 await self.world.crash(between_sends=False)
                 await self._start_again()
-        await shortage
+        await asyncio.gather(*meanwhile)
+        await self.sources.wait_for_results(120 + 2 * self.burst_seconds)
         await self._settle(self.size)
         self.world.model.requests.clear()
         if number >= 2 * self.rounds // 3:
@@ -99,9 +113,9 @@ class Storm:
 
     async def _start_again(self):
         await self.world.gateway.start()
-        self.world.state = "up"
         await until(lambda: all(each.connected.is_set() for each in self.world.platforms.values()), 60)
-        await asyncio.sleep(0.5)
+        self.world.state = "up"
+        await asyncio.sleep(0.5)  # so that the next kill meets work that has resumed
 
     async def _settle(self, new_events):
         """Wait until this many more events have been stored, and everything has been answered."""
@@ -179,7 +193,7 @@ class Storm:
             return
         call_kind = self.random.choice(("send", "edit"))
         if not platform.faults[call_kind]:
-            fault = self.random.choice(FAULTS)
+            fault = next(self._faults)
             self.report.counts[fault.name.lower()] += 1
             platform.fail_next(call_kind, fault)
 
@@ -187,13 +201,14 @@ class Storm:
         if awkward := AWKWARD_ANSWERS.get(request.last.rpartition("awkward: ")[2]):
             return say(f"{awkward}\n\nThe end.")
         if not (questions := QUESTION.findall(request.text)):
-            return say("Read: ", *dict.fromkeys(f"{each[0]} " for each in BACKLOG_MESSAGE.finditer(request.text)))
-        if len({person for person, _ in questions}) > 1:
-            self.report.broken.append(f"one request holds {questions}")
+            backlog = dict.fromkeys(f"{each[0]} " for each in BACKLOG_MESSAGE.finditer(request.text))
+            return self.sources.reply(request) or say("Read: ", *backlog)
+        if len({person for person, _ in questions}) > 1 or TAG.search(request.text):
+            self.report.broken.append(f"one request holds {questions} {TAG.findall(request.text)}")
         person, number = questions[-1]
         if int(person) < ADMINS and request.body["messages"][-1]["role"] != "tool":
             return call("terminal", command=f"echo p{person}q{number} >> tally")
-        is_cut = self.random.random() < 0.03
+        is_cut = next(self._answers) % ANSWERS_PER_CUT_STREAM == 0
         self.report.counts["cut streams"] += is_cut
         return say(f"p{person}q{number} begins", 0.03, " and ends.", dropped=4 if is_cut else 0)
 
@@ -212,7 +227,7 @@ class Storm:
             askers = {int(asker) for frame in frames for asker, _ in QUESTION.findall(frame)}
             if askers - {index}:
                 broken.append(f"person {index} saw another's answer")
-            gave_up = sum("so it gave up" in each.text for each in messages)
+            gave_up = sum(GAVE_UP in each.text for each in messages)
             counts["reported as failed"] += gave_up
             missing = [number for number in range(self.rounds) if not self._is_answered(messages, f"p{index}q{number}")]
             if len(missing) > gave_up:
@@ -242,17 +257,19 @@ def _has_faults(platform):
     return "faults" not in platform.lacks
 
 
-async def storm(folder, *, people, rounds, kills, burst_seconds, backlog, seed=1):
+async def storm(folder, gitea, *, seed=1, **sizes):
     async with World(folder, *MAIN_PLATFORMS, "web", forked=True) as world:
-        return await Storm(world, people, rounds, kills, burst_seconds, backlog, seed).run()
+        return await Storm(world, **sizes, seed=seed, repository=gitea and gitea.new_repository()).run()
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
-    defaults = {"people": 500, "rounds": 20, "kills": 50, "burst-seconds": 60, "backlog": 70, "seed": 1}
-    for option, default in defaults.items():
+    defaults = {"people": 500, "rounds": 20, "kills": 50, "burst-seconds": 60, "backlog": 70}
+    for option, default in (defaults | {"work-rounds": 20, "seed": 1}).items():
         parser.add_argument(f"--{option}", type=int, default=default)
-    with tempfile.TemporaryDirectory() as scratch:
-        result = asyncio.run(storm(Path(scratch), **vars(parser.parse_args())))
+    sizes = vars(parser.parse_args())
+    server = Gitea() if find_program("gitea") else contextlib.nullcontext()
+    with tempfile.TemporaryDirectory() as scratch, server as forge:
+        result = asyncio.run(storm(Path(scratch), forge, **sizes))
     print(dict(result.counts), *map(dict, result.resources), *result.broken, sep="\n")
     raise SystemExit(bool(result.broken))

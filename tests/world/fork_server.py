@@ -1,20 +1,22 @@
 """A program that starts real gateway processes in a few milliseconds each, by forking with everything imported.
 
-Each line of its input is a number N, and starts a gateway that SIGKILLs itself at its Nth durable step (0: never):
-there is one just before each commit, one just after, and one after Matrix writes a key.
-It prints the child's process id, and later its exit code.
-With -1 it dies at the first step on the board that is not in `fatal_steps.txt`, and adds that step to the file.
+Each line of its input starts a gateway. It prints the child's process id, and later its exit code.
+A gateway counts the number in `steps_left.txt` down at each durable step, and SIGKILLs itself on reaching 0. There is
+a step just before each commit, one just after, and one after Matrix writes a key.
+For the line `board`, it dies at the first step on the board that is not in `fatal_steps.txt`, and adds it there.
 On SIGUSR2 a gateway writes its counts of tasks and objects to `object_counts.json`.
 """
 
 import asyncio
+import ctypes
 import gc
-import itertools
+import importlib
 import json
 import os
 import re
 import signal
 import sys
+import threading
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -22,19 +24,36 @@ from pathlib import Path
 from adapters.matrix import store as matrix_store
 from core.base.discovery import find_instances
 from core.base.files import replace_file
+from core.delivery.outbox import OutboxMessage
 from core.delivery.rate_limiter import RateLimiter
-from core.storage import sqlite
+from core.models.messages import Assistant, ToolResult, User
+from core.runs.run import RunSpec
+from core.sessions.inbox_event import InboxEvent
+from core.storage import records, sqlite
+from core.tools.tool import Tool
 from gateway.cli import main
 from gateway.config.profiles import find_home
 from gateway.wiring import Wiring
 
+PR_SET_PDEATHSIG = 1
+IMPORTED = Path("imported.txt")
 
-def die_at_step(fatal_step):
-    commit, migrate, steps = sqlite._commit, sqlite.migrate, itertools.count(1)
+
+def die():
+    replace_file(IMPORTED, "\n".join(list(sys.modules)))
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def die_when_no_step_is_left(file):
+    commit, migrate, lock = sqlite._commit, sqlite.migrate, threading.Lock()
+    counter = os.open(file, os.O_RDWR | os.O_CREAT)  # now, because a storm takes all descriptors away
 
     def step():
-        if next(steps) == fatal_step:
-            os.kill(os.getpid(), signal.SIGKILL)
+        with lock:
+            if left := int(os.pread(counter, 4, 0) or 0):
+                os.pwrite(counter, b"%04d" % (left - 1), 0)
+                if left == 1:
+                    die()
 
     def counted_commit(connection, batch):
         def step_if_changed():
@@ -68,7 +87,7 @@ def die_at_new_board_step(file):
         if name not in file.read_text().splitlines():
             with file.open("a") as steps:
                 print(name, file=steps)
-            os.kill(os.getpid(), signal.SIGKILL)
+            die()
 
     def counted_commit(connection, batch):
         writes, before = set(), connection.total_changes
@@ -116,20 +135,36 @@ def import_everything():
         list(find_instances(package, type(None)))
 
 
+def do_first_use_work():
+    """After a kill in a sweep, import and compile what each of the following gateways would on first use."""
+    if not IMPORTED.exists():
+        return
+    for name in IMPORTED.read_text().splitlines():
+        if name not in sys.modules:
+            importlib.import_module(name)
+    IMPORTED.unlink()
+    for record_type in (InboxEvent, RunSpec, User, Assistant, ToolResult, OutboxMessage):
+        records._adapter(record_type)
+    assert all(tool.spec for tool in find_instances("core.builtin.tools", Tool))
+    gc.freeze()
+
+
 if __name__ == "__main__":
     speed_up_rate_limits(float(sys.argv[1]))
     import_everything()
     for line in sys.stdin:
+        do_first_use_work()
         if child := os.fork():
             print(child, flush=True)
             print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
             continue
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
         os.dup2(2, 1)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        if int(line) < 0:
+        if line.strip() == "board":
             die_at_new_board_step(Path("fatal_steps.txt"))
         else:
-            die_at_step(int(line))
+            die_when_no_step_is_left(Path("steps_left.txt"))
         signal.signal(signal.SIGUSR2, write_object_counts)
         sys.argv[1:] = ["gateway", "run"]
         main()

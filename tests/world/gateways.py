@@ -20,7 +20,6 @@ from gateway.web.gateway_page import attach_page
 from gateway.wiring import Wiring
 from tests.world.rig import until
 
-EACH_NEW_BOARD_STEP = -1  # for `ForkedGateway.fatal_step`
 PROJECT = Path(__file__).parents[2]
 
 
@@ -86,22 +85,28 @@ class ProcessGateway:
 
 
 class ForkedGateway:
-    """Real gateway processes from `fork_server`, for tests that need many.
-
-    Set `fatal_step` before a start to make that process kill itself at that step.
-    """
+    """Real gateway processes from `fork_server`, for tests that need many."""
 
     def __init__(self, environ, log, speed):
         self.environ, self.log, self.speed = environ, log, speed
-        self.fatal_step = 0
-        self._fork_server = None
+        self.dies_at_new_board_steps = False
+        self._fork_server, self._counter = None, log.with_name("steps_left.txt")
+
+    def die_at_step(self, step):
+        """Make the running gateway, or else the next, kill itself at this durable step from now."""
+        self._counter.touch()
+        with self._counter.open("r+b") as file:
+            file.write(b"%04d" % step)
+
+    @property
+    def has_reached_fatal_step(self):
+        return int(self._counter.read_bytes()) == 0
 
     async def start(self):
         if self._fork_server is None:
             arguments = ("tests.world.fork_server", str(self.speed))
             self._fork_server = await _spawn(arguments, self.environ, self.log, asyncio.subprocess.PIPE)
-        self._fork_server.stdin.write(b"%d\n" % self.fatal_step)
-        self.fatal_step = 0
+        self._fork_server.stdin.write(b"board\n" if self.dies_at_new_board_steps else b"\n")
         self.pid = int(await self._fork_server.stdout.readline())
         self.ended = asyncio.create_task(self._fork_server.stdout.readline())
 
@@ -119,7 +124,7 @@ class ForkedGateway:
 
     async def close(self):
         await self.kill()
-        self._fork_server.stdin.close()
+        self._fork_server.kill()  # and with it a gateway whose start was cancelled
         await self._fork_server.wait()
 
     async def _signal(self, number):

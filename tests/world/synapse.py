@@ -39,7 +39,11 @@ class Synapse:
         self.exempt_from_rate_limits(admin["user_id"])
 
     def exempt_from_rate_limits(self, user):
-        self.call(self._admin_token, "POST", f"/_synapse/admin/v1/users/{user}/override_ratelimit", {})
+        self.set_rate_limit(user, per_second=0, burst=0)
+
+    def set_rate_limit(self, user, *, per_second, burst):
+        limit = {"messages_per_second": per_second, "burst_count": burst}
+        self.call(self._admin_token, "POST", f"/_synapse/admin/v1/users/{user}/override_ratelimit", limit)
 
     def call(self, token, method, path, body=None):
         path = path if path.startswith("/") else f"/_matrix/client/v3/{path}"

@@ -5,11 +5,12 @@ import contextlib
 import hmac
 import json
 import os
+import weakref
 
 import httpx
 
-from tests.world.host import free_port
 from tests.world.rig import PATIENCE_SECONDS, until
+from tests.world.web import reserve_port
 
 SECRET = "s3cret-of-the-route"
 
@@ -26,7 +27,8 @@ def github_headers(body, *, sender_id=None, event="alert", secret=SECRET):
 
 class WebhookSender:
     def __init__(self, world, **routes):
-        self._world, self.port = world, free_port()
+        weakref.finalize(world, (reserved := reserve_port()).close)
+        self._world, self.port = world, reserved.getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}"
         extra = {"port": self.port, "secret": SECRET, "routes": routes}
         world.configure(platforms={"webhook": {"enabled": True, "extra": extra}})
@@ -44,9 +46,12 @@ class WebhookSender:
         return await self.post(route, body, github_headers(body, **signing))
 
     async def send_until_answered(self, route, payload, **signing):
+        """Repeat a request, as a sender does while the gateway is down or cannot store it."""
         while True:
             with contextlib.suppress(httpx.NetworkError, httpx.RemoteProtocolError):
-                return await self.send(route, payload, **signing)
+                if (response := await self.send(route, payload, **signing)).status_code != 503:
+                    return response
+            await asyncio.sleep(0.02)
 
     async def outcomes(self):
         """Wait until every event has been dealt with, and return their states, oldest first."""
