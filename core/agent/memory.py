@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 from urllib.parse import quote
 
 from core.agent import documents
@@ -92,8 +92,7 @@ class MemoryFile:
             replace_file(self.path, serialize(entries))
 
 
-@dataclass(frozen=True)
-class Fact:
+class Fact(NamedTuple):
     """One entry, with the file that holds it."""
 
     text: str

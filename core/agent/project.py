@@ -11,9 +11,8 @@ import logging
 import os
 import re
 from collections import deque
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from core.agent import documents
 from core.base.errors import UserError
@@ -48,8 +47,7 @@ MAX_FOLDER_LENGTH = 255  # the longest folder path that ignore rules are matched
 TOTAL_LIMIT_FACTOR = 3  # the limit for all files together, as a multiple of the limit for one
 
 
-@dataclass(frozen=True)
-class ProjectFiles:
+class ProjectFiles(NamedTuple):
     """The project files and `.gitignore` files that were found, relative to the workspace."""
 
     files: list[Path]

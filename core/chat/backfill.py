@@ -7,8 +7,8 @@ lets the next turn show them again.
 import logging
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import takewhile
+from typing import NamedTuple
 
 from core.base.text import shorten
 from core.chat.observer import RUN_PREFIX
@@ -38,8 +38,7 @@ _CUT = "(Earlier messages are left out. chat_history has them.)"
 _UNREAD = "[The messages before this one could not be read just now. chat_history can try again.]"
 
 
-@dataclass(frozen=True)
-class _Unseen:
+class _Unseen(NamedTuple):
     message: Quote
     answers: Run | None = None  # set if the bot answered a slash command, which is not among the thread's messages
 

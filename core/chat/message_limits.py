@@ -5,6 +5,7 @@ import re
 import time
 from collections import defaultdict
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from core.base.text import Phrase, Text, truncate_line
 from core.chat.backlog_signal import BacklogSignal
@@ -23,8 +24,7 @@ BOT_WINDOW_SECONDS = 3600
 _STOP_COMMAND = re.compile(r"stop(?![\w-])", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class Limited:
+class Limited(NamedTuple):
     """The event is not to be handled now. Its author is shown `notice`, unless that is empty."""
 
     notice: Text = ""

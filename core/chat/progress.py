@@ -5,8 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from core.base.loose_json import parse_json_object
 from core.base.secrets import Secrets
@@ -24,8 +23,7 @@ HIDDEN_MODES = ("off", "log")  # the values of `display.tool_progress` that show
 MAX_CHARACTERS = 1600  # fits one message on every platform; older calls are left out
 
 
-@dataclass(frozen=True)
-class CallStatus:
+class CallStatus(NamedTuple):
     """A tool call, and whether it has failed."""
 
     call: ToolCall

@@ -7,11 +7,10 @@ import inspect
 import types
 import typing
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal, NoReturn
+from typing import Annotated, Any, Literal, NamedTuple, NoReturn
 
 from core.base.command_words import join_free_text, normalize_name
 from core.base.errors import UsageError
@@ -30,8 +29,7 @@ class HelpRequested(Exception):
         self.text = text
 
 
-@dataclass(frozen=True)
-class Parameter:
+class Parameter(NamedTuple):
     """One positional argument or flag of a command."""
 
     name: str

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
 
 from core.base.command_words import normalize_name
 from core.base.text import Phrase, Text
@@ -26,8 +26,7 @@ _LISTED_FIRST = (
 )
 
 
-@dataclass(frozen=True)
-class CommandSummary:
+class CommandSummary(NamedTuple):
     """One line of help or one menu entry."""
 
     name: str

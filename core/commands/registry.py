@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from core.base import command_words
 from core.base.discovery import find_instances, list_modules
@@ -26,8 +26,7 @@ class UnknownCommand(UsageError):
     """The first word does not name any command."""
 
 
-@dataclass(frozen=True)
-class Invocation:
+class Invocation(NamedTuple):
     """A command with its parsed arguments, ready to run."""
 
     command: Command

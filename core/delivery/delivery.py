@@ -5,9 +5,9 @@ import contextlib
 import logging
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from core.base.faults import is_host_fault
 from core.base.retry import Backoff
@@ -46,8 +46,7 @@ RENDER_TIMEOUT_SECONDS = 30
 MAX_CRASHES = 2  # during one row's rendering
 
 
-@dataclass(frozen=True)
-class OutboxRow:
+class OutboxRow(NamedTuple):
     """One row of the outbox, as the sender read it."""
 
     id: int

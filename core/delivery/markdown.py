@@ -5,9 +5,8 @@ adapters rely on that.
 """
 
 import re
-from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from core.base import text_tables
@@ -58,8 +57,7 @@ def parse(source: str) -> StyledText:
     return layout.out.build()
 
 
-@dataclass(frozen=True)
-class _OpenLink:
+class _OpenLink(NamedTuple):
     address: str
     start: int  # the offset of its label
     writes_before: int

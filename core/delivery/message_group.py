@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from core.delivery.outbox import OutboxMessage
 from core.delivery.splitting import SplitCache, split
@@ -49,8 +50,7 @@ class _SentMessage:
     shows: OutgoingMessage | None = None  # its current content; None if unknown, as after a restart
 
 
-@dataclass(frozen=True)
-class MessageChange:
+class MessageChange(NamedTuple):
     """One platform call that brings a group closer to what it should show."""
 
     call: CallKind

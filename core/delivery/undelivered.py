@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from core.base.retry import Backoff
 from core.platforms.types import Address
@@ -29,8 +30,7 @@ class Failure:
     is_reported: bool = False  # whoever asked already knows
 
 
-@dataclass(frozen=True)
-class Undelivered:
+class Undelivered(NamedTuple):
     """A row of the outbox, without its content."""
 
     id: int

@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 from core.base.text import Phrase, Text, code, plain_text
 from core.kanban.cards.card import QUEUED, Card, Json
@@ -21,8 +20,7 @@ _SUMMARIES = """
 """
 
 
-@dataclass(frozen=True)
-class DispatchInfo:
+class DispatchInfo(NamedTuple):
     """What decides whether a ready card will be started."""
 
     profiles: Collection[str]
@@ -30,8 +28,7 @@ class DispatchInfo:
     is_dispatched: bool
 
 
-@dataclass(frozen=True)
-class CardProblem:
+class CardProblem(NamedTuple):
     """One finding about a card."""
 
     kind: str

@@ -15,7 +15,7 @@ from core.kanban.cards.transaction import Board, BoardTx
 from core.kanban.service import BoardService
 from core.platforms.types import Address, Caller, Role
 from core.services import Services
-from core.sessions import authorization, membership
+from core.sessions import authorization
 from core.storage.sqlite import Row, Tx
 from core.storage.tasks import retry_storage
 
@@ -31,6 +31,8 @@ async def record_owner(services: Services, caller: Caller, at: Address | None) -
         return
     if at.chat and not services.host.is_gateway:  # the web page, which has no chat, can be a process of its own
         return
+    from core.sessions import membership
+
     may_be_bot = services.profile.settings.platform(at.platform).allow_bots != "none"
     if may_be_bot and await membership.has_lost_access(services, caller.id, at):
         return
@@ -73,6 +75,8 @@ async def watch_memberships(services: Services) -> None:
 
 
 async def check_memberships(services: Services) -> None:
+    from core.sessions import membership
+
     if not any(each.allowed_roles or each.group_allowed_chats for each in services.profile.settings.platforms.values()):
         return
     board = Board(services.get(BoardService).store, DEFAULT_BOARD)

@@ -3,7 +3,8 @@
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from core.base.errors import UsageError, UserError
 from core.base.loose_json import parse_json_object
@@ -28,8 +29,7 @@ _DESCRIBE_COMMITS = "Change nothing: the work in your checkout is verified. Sum 
 _NOTES = 'To share a note with the swarm, comment on {root}: [swarm:blackboard] {{"key": KEY, "value": VALUE}}'
 
 
-@dataclass(frozen=True)
-class SwarmWorker:
+class SwarmWorker(NamedTuple):
     """One of a swarm's parallel workers."""
 
     profile: str

@@ -9,9 +9,9 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from core.agent.skills import SKILL_FILE
 from core.base.errors import UserError
@@ -39,8 +39,7 @@ _TOOL_OUTPUT = re.compile(r"The whole is in (?:the workspace, in )?((?:[^\n]*?/)
 _SAVE_SECONDS = 3600  # a file that was modified later than this after its message is no longer what was posted
 
 
-@dataclass(frozen=True)
-class _Mention:
+class _Mention(NamedTuple):
     """A transcript entry that names a file, with the run that wrote it."""
 
     body: str
@@ -59,8 +58,7 @@ class _Mention:
         return workspaces.workspace_of(self.profile, caller, Audience.person(caller.id))
 
 
-@dataclass(frozen=True)
-class _Move:
+class _Move(NamedTuple):
     source: Path
     target: Path
     mention: _Mention

@@ -1,8 +1,8 @@
 """The budgets that apply to a model call, and what people are told when one is nearly or fully spent."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from datetime import datetime
+from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from core.base.text import Phrase, Text, code, join_text
@@ -21,8 +21,7 @@ from core.storage.sqlite import Tx
 WARNING_SHARE = 0.8
 
 
-@dataclass(frozen=True)
-class Day:
+class Day(NamedTuple):
     """Today, in a time zone."""
 
     start: float
@@ -38,8 +37,7 @@ class Day:
         return datetime.fromtimestamp(self.end).astimezone(zone).strftime("%Y-%m-%d %H:%M %Z")
 
 
-@dataclass(frozen=True)
-class Budget:
+class Budget(NamedTuple):
     """One limit from the settings, and the calls that count towards it."""
 
     setting: str  # such as `budgets.daily`

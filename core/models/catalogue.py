@@ -4,7 +4,6 @@
 """
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,8 +31,7 @@ class Rates(NamedTuple):
     cache_write: float
 
 
-@dataclass(frozen=True)
-class Pricing:
+class Pricing(NamedTuple):
     """A model's context length and prices. With no tiers, the price is unknown."""
 
     context_length: int

@@ -3,8 +3,9 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 from core.models import accounts, catalogue, ledger, tokens
 from core.models.answer_builder import AnswerBuilder
@@ -17,8 +18,7 @@ from core.settings.profiles import Profile
 from core.storage.sqlite import Tx
 
 
-@dataclass(frozen=True)
-class Reservation:
+class Reservation(NamedTuple):
     """A prompt's estimated cost, which counts towards the budgets until the real cost is known."""
 
     budgets: list[Budget]

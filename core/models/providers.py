@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from core.base.text import code
@@ -17,8 +17,7 @@ from core.settings.profiles import Profile
 CUSTOM, MOA = "custom", "moa"
 
 
-@dataclass(frozen=True)
-class Provider:
+class Provider(NamedTuple):
     """A built-in provider's default URL, environment variables and models."""
 
     base_url: str

@@ -7,7 +7,7 @@ instructions. Such a prompt is refused here, so that the conversation is compres
 import asyncio
 import time
 from collections import defaultdict
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from core.base.text import code
 from core.models import catalogue, tokens
@@ -24,8 +24,7 @@ KNOWN_SECONDS = 600
 _USUAL_WINDOWS = tuple(2**power for power in range(11, 19))
 
 
-@dataclass(frozen=True)
-class _Window:
+class _Window(NamedTuple):
     tokens: int = 0  # 0 if the server does not say
     is_cut_silently: bool = False
     expires_at: float = 0

@@ -3,10 +3,10 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from core.base.loose_json import parse_json_object
 from core.models.answer_builder import AnswerBuilder
@@ -19,8 +19,7 @@ Json = dict[str, Any]
 MISSING_IMAGE = "[An image that is no longer stored.]"
 
 
-@dataclass(frozen=True)
-class WireFormat:
+class WireFormat(NamedTuple):
     """How to write requests and read streams for one provider API."""
 
     url: Callable[[Endpoint], str]

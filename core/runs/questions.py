@@ -5,6 +5,7 @@ import os
 import time
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from typing import NamedTuple
 
 from core.base.errors import UserError
 from core.base.text import Phrase, Text, block, italic, lines, mention
@@ -42,8 +43,7 @@ class QuestionBody:
     message: OutboxMessage | None = None  # as it was shown, with its buttons; `Questions.ask` sets it
 
 
-@dataclass(frozen=True)
-class Question:
+class Question(NamedTuple):
     """One row of the `questions` table."""
 
     id: str

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from core.base.host import Host
 from core.models.messages import User
@@ -15,8 +16,7 @@ from core.storage.sqlite import Tx
 from core.storage.table_watcher import TableWatcher
 
 
-@dataclass(frozen=True)
-class Pool:
+class Pool(NamedTuple):
     """A concurrency limit: at most `size` runs with the same pool name are running at once."""
 
     name: str

@@ -2,8 +2,8 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 from enum import StrEnum
+from typing import NamedTuple
 
 from core.sessions.inbox_event import InboxEvent
 from core.storage import records
@@ -19,8 +19,7 @@ class Hold(StrEnum):
     TURN = "turn"  # its turn has been prepared, and is not queued yet
 
 
-@dataclass(frozen=True)
-class HeldTurns:
+class HeldTurns(NamedTuple):
     """One caller's held turns in one conversation."""
 
     caller: str

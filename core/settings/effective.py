@@ -5,9 +5,8 @@ Pass the settings of the gateway's own profile, so that running as another profi
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 from zoneinfo import ZoneInfo
 
 from core.base.files import expand_user
@@ -20,8 +19,7 @@ if TYPE_CHECKING:
     from core.settings.root import Settings
 
 
-@dataclass(frozen=True)
-class EffectiveSettings:
+class EffectiveSettings(NamedTuple):
     """What applies to every run of one person in one audience, including subagents, cards and jobs."""
 
     timezone: str  # empty for the host's
@@ -37,8 +35,7 @@ class EffectiveSettings:
         return ZoneInfo(self.timezone) if self.timezone else None
 
 
-@dataclass(frozen=True)
-class ChatAgent:
+class ChatAgent(NamedTuple):
     """Which agent answers at one address. An empty field means the default."""
 
     profile: str

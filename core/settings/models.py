@@ -1,7 +1,5 @@
 """Settings for providers, models and budgets."""
 
-from __future__ import annotations
-
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (

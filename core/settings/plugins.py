@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from core.platforms.adapter import Adapter
@@ -33,8 +33,7 @@ class Platform:
     """Fields of `PlatformSettings` that have no effect here. `talaria config check` reports any that are set."""
 
 
-@dataclass(frozen=True)
-class PluginModules:
+class PluginModules(NamedTuple):
     """The modules in which a profile's plugins define commands and tools. All have been imported."""
 
     commands: tuple[str, ...] = ()

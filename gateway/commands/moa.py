@@ -5,9 +5,7 @@ from typing import Annotated, Any
 from core.base.errors import UserError
 from core.base.text import Phrase, Text, bold, code, join_text, lines
 from core.commands.command import Arg, CommandContext, Reply, Surface, Verbatim, command
-from core.models import advice
 from core.platforms.types import Role
-from core.runs import rows
 from core.storage.sqlite import Tx
 
 
@@ -34,6 +32,8 @@ async def ask(ctx: CommandContext, prompt: Verbatim = "") -> Reply:
 @command("moa-advice", role=Role.MEMBER, on=Surface.CHAT, hidden=True)
 async def open_advice(ctx: CommandContext, advice_id: str, number: int) -> Reply:
     """Show the full answer of one of a mixture's advisers."""
+    from core.models import advice
+    from core.runs import rows
 
     def read(tx: Tx) -> Reply:
         if stored := advice.load(tx, advice_id):

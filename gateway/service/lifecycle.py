@@ -36,6 +36,8 @@ async def run_service(services: Services, work: Callable[[], Awaitable[None]]) -
     resources.raise_descriptor_limit()
     resources.return_large_buffers()
     resources.start_worker_threads()
+    if services.host.is_gateway:
+        resources.freeze_loaded_code()  # now too, or loading the settings and the platforms causes a full collection
     loop = asyncio.get_running_loop()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, services.lifetime.stop)

@@ -4,8 +4,8 @@ A claim opens an attempt under a lease. The attempt ends in the same transaction
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import StrEnum
+from typing import NamedTuple
 
 from core.base.errors import UserError
 from core.base.retry import backoff_delay
@@ -39,8 +39,7 @@ class ExitKind(StrEnum):
         return AttemptOutcome.CRASHED if self is ExitKind.PROTOCOL_VIOLATION else AttemptOutcome(self)
 
 
-@dataclass(frozen=True)
-class RetryPolicy:
+class RetryPolicy(NamedTuple):
     """How many failures block a card, and the seconds to wait after the first one."""
 
     failure_limit: int

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from core.kanban.cards import links, pull_requests
 from core.kanban.cards.card import Card, Json, Status, attempt_json, event_json
@@ -228,8 +228,7 @@ async def stats(tx: BoardTx) -> Json:
     return {"by_status": by_status, "by_assignee": by_assignee, "oldest_ready_age_seconds": age, "now": tx.now}
 
 
-@dataclass(frozen=True)
-class Overview:
+class Overview(NamedTuple):
     """One page of a board, with the number of cards in each status."""
 
     counts: dict[Status, int]  # the count of `done` stops at `MAX_DONE_COUNT` + 1

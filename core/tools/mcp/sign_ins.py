@@ -4,14 +4,13 @@ A sign-in belongs to an audience, its owner. It is kept in `talaria.db`, which n
 """
 
 import time
-from dataclasses import astuple, dataclass
+from typing import NamedTuple
 
 from core.platforms.audience import TEAM, Audience
 from core.storage.sqlite import Tx
 
 
-@dataclass(frozen=True)
-class SignIn:
+class SignIn(NamedTuple):
     """Names one owner's sign-in to one server. It includes the address, so that tokens never go to another one."""
 
     owner: Audience
@@ -19,8 +18,7 @@ class SignIn:
     url: str
 
 
-@dataclass(frozen=True)
-class Link:
+class Link(NamedTuple):
     """A row of `mcp_links`."""
 
     state: str
@@ -30,8 +28,7 @@ class Link:
     server: str
 
 
-@dataclass(frozen=True)
-class Wait:
+class Wait(NamedTuple):
     """A row of `mcp_waits`."""
 
     question: str
@@ -104,7 +101,7 @@ def delete_all(tx: Tx) -> None:
 
 def add_link(tx: Tx, link: Link) -> None:
     """Store a link, which replaces the person's earlier one for the same sign-in."""
-    tx.run("REPLACE INTO mcp_links VALUES (?, ?, ?, ?, ?)", *astuple(link))
+    tx.run("REPLACE INTO mcp_links VALUES (?, ?, ?, ?, ?)", *link)
 
 
 def get_link(tx: Tx, state: str) -> Link | None:
@@ -117,7 +114,7 @@ def delete_link(tx: Tx, state: str) -> None:
 
 
 def add_wait(tx: Tx, wait: Wait) -> None:
-    tx.run("INSERT INTO mcp_waits VALUES (?, ?, ?, ?, ?)", *astuple(wait))
+    tx.run("INSERT INTO mcp_waits VALUES (?, ?, ?, ?, ?)", *wait)
 
 
 def get_wait(tx: Tx, question: str) -> Wait | None:

@@ -18,7 +18,6 @@ from core.kanban.cards.queries import SortOrder, StatusFilter
 from core.kanban.cards.transaction import BoardTx
 from core.kanban.chat import views
 from core.kanban.diagnostics import DispatchInfo, find_problems
-from core.kanban.dispatch import briefing
 from core.kanban.service import BoardService
 from core.platforms.types import Role
 from core.storage.tasks import wait_for_event
@@ -127,6 +126,8 @@ async def runs(
 @board_command("context")
 async def context(ctx: BoardContext, card: CardId) -> Reply:
     """Show the context that a card's worker receives."""
+
+    from core.kanban.dispatch import briefing
 
     worker_briefing = await ctx.board.read(briefing.for_card, card)
     return Reply(worker_briefing.text, worker_briefing.card.json() | {"context": worker_briefing.text})
