@@ -17,6 +17,7 @@ from tests.world.forges import github, gitlab  # noqa: E402, F401
 from tests.world.gitea import gitea  # noqa: E402, F401
 from tests.world.host import find_program, skip_for_lack_of  # noqa: E402
 from tests.world.internet import internet  # noqa: E402, F401
+from tests.world.new_databases import copied_databases  # noqa: E402, F401
 from tests.world.platforms import platforms_for  # noqa: E402
 from tests.world.sample import sample_plugin, sample_plugin_folder  # noqa: E402, F401
 from tests.world.web_page import web_page  # noqa: E402, F401

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import math
 import subprocess
 import sys
 from dataclasses import replace
@@ -93,6 +94,7 @@ async def test_a_group_keeps_its_identity_when_it_becomes_a_supergroup(rig):
 
 
 async def test_a_supergroups_messages_are_not_taken_for_the_old_groups_with_the_same_numbers(rig):
+    rig.platform.speed = math.inf  # it makes more calls in a row than a chat's rate limit allows
     rig.platform.message_ids = itertools.count(1)
     old_message, old_post = await rig.hear("before"), await rig.send("old post")
     new = rig.platform.upgrade(rig.chat)

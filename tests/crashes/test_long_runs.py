@@ -26,7 +26,11 @@ def no_garbage_collection():
 
 
 @pytest.mark.platforms("telegram")
-async def test_tasks_files_and_threads_level_off_and_idle_sessions_leave_memory(world, no_garbage_collection):
+async def test_tasks_files_and_threads_level_off_and_idle_sessions_leave_memory(
+    world, no_garbage_collection, monkeypatch
+):
+    monkeypatch.setattr("core.chat.connections.FIRST_RETRY_SECONDS", 0.01)
+
     def count_resources():
         return len(asyncio.all_tasks()), psutil.Process().num_fds(), threading.active_count()
 

@@ -5,15 +5,11 @@ import contextlib
 import json
 import os
 import signal
-import sqlite3
 import sys
-import tempfile
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 from core.platforms.types import WEB
-from core.storage.schema import MAIN_SCHEMA, migrate
 from gateway.config.profiles import find_home
 from gateway.service.gateway_process import run_gateway
 from gateway.web.gateway_page import attach_page
@@ -21,16 +17,6 @@ from gateway.wiring import Wiring
 from tests.world.rig import until
 
 PROJECT = Path(__file__).parents[2]
-
-
-@cache
-def _new_database():
-    """Return the file that the migrations make. Running them anew would be an eighth of a short test's work."""
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "talaria.db")
-        with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as connection:
-            migrate(connection, MAIN_SCHEMA, path)
-        return path.read_bytes()
 
 
 class InProcessGateway:
@@ -42,9 +28,6 @@ class InProcessGateway:
 
     async def start(self):
         self.services = Wiring(find_home(self.environ), self.environ)
-        if not (database := self.services.db.path).exists() and database.parent.is_dir():
-            database.touch(0o600)
-            database.write_bytes(_new_database())
         for adapter in self.services.adapters.values():
             rates = tuple(replace(rate, seconds=rate.seconds / self.speed) for rate in adapter.limits.rate_limits)
             adapter.limits = replace(adapter.limits, rate_limits=rates)
