@@ -99,7 +99,7 @@ async def test_a_days_work_needs_no_question(world, internet):
     world.environ |= internet.registry_variables()
     world.model.will(
         call("terminal", command=f"git clone -q {url} && cd shop"),
-        call("terminal", command="python3 -m venv --without-pip .venv && pip --python .venv install -q greet"),
+        call("terminal", command="python3 -m venv .venv && .venv/bin/pip install -q greet"),
         call("terminal", command=".venv/bin/python -m unittest"),
         call("terminal", command="mkdir build && echo page > build/index.html && rm -rf build"),
         call("terminal", command=f"python3 -m http.server --bind 127.0.0.1 {port}", background=True),
@@ -113,7 +113,7 @@ async def test_a_days_work_needs_no_question(world, internet):
     results = [request.last for request in world.model.requests[1:]]
     assert "Ran 1 test" in results[2] and "greet.HELLO" in results[5] and "1 file changed" in results[6]
     assert any(each.host == "wheels" and each.path.endswith("greet-1.0-py3-none-any.whl") for each in internet.seen)
-    assert not any("[exit 1" in result or "Stopped" in result for result in results)
+    assert [result for result in results if "[exit 1" in result or "Stopped" in result] == []
     assert world.rows("SELECT 1 FROM questions") == []
 
 
