@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from core.base.text import Markdown, Phrase, Text
 from core.chat import turns
-from core.cron import jobs
+from core.cron.notifier import jobs_notifier
 from core.models.messages import User
 from core.platforms.audience import Audience
 from core.platforms.types import Post
@@ -49,7 +49,7 @@ def start(services: Services, tx: Tx, inbox_event: InboxEvent, prompt: str, minu
     spec = replace(spec, origin=replace(inbox_event.to, reply_to="", token=""))
     row = (inbox_event.session(tx), services.secrets.mask(records.dump(spec)), minutes, time.time() + 60 * minutes)
     tx.run("REPLACE INTO heartbeats VALUES (?, ?, ?, ?)", *row)
-    tx.after_commit(jobs.notifier(services).notify)
+    tx.after_commit(jobs_notifier(services).notify)
 
 
 def pause(tx: Tx, session: str) -> None:

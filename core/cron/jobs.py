@@ -11,13 +11,13 @@ from zoneinfo import ZoneInfo
 from core.base.errors import UserError
 from core.base.text import truncate_line
 from core.cron import schedules
+from core.cron.notifier import jobs_notifier
 from core.models.model import ModelChoice
 from core.platforms.audience import Audience
 from core.platforms.types import Address, Caller
 from core.services import Services
 from core.settings.effective import zone_of
 from core.storage import records
-from core.storage.notifier import Notifier
 from core.storage.sqlite import Row, Tx
 
 _ID = re.compile(r"[\w-]{1,64}")  # an id is used as a folder name
@@ -121,7 +121,7 @@ def save_and_schedule(services: Services, tx: Tx, stored: StoredJob, *, last_due
         zones_key(services),
     )
     if last_due is None:  # only the scheduler passes `last_due`, and it need not wake itself
-        tx.after_commit(notifier(services).notify)
+        tx.after_commit(jobs_notifier(services).notify)
     return replace(stored, next_at=next_at)
 
 
@@ -140,11 +140,6 @@ def zones_key(services: Services) -> str:
     settings = services.profile.settings
     own = sorted(f"{person}={each.timezone}" for person, each in settings.people.items() if each.timezone)
     return f"{settings.timezone} {hashlib.sha256(str(own).encode()).hexdigest()[:16]}" if own else settings.timezone
-
-
-def notifier(services: Services) -> Notifier:
-    """Return the notifier that wakes the scheduler."""
-    return Notifier(services.home.runtime / "jobs")
 
 
 def audience_of(job: Job) -> Audience:

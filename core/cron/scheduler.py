@@ -3,7 +3,7 @@
 import time
 from functools import partial
 
-from core.cron import jobs
+from core.cron.notifier import jobs_notifier
 from core.services import Services
 from core.sessions.admins import refresh_settings
 from core.storage.sqlite import Tx
@@ -35,7 +35,7 @@ _NEEDS_RESCHEDULING = f"""
 
 async def run_scheduler(services: Services) -> None:
     """Fire jobs as they become due, until cancelled."""
-    with jobs.notifier(services).subscribe() as changed:
+    with jobs_notifier(services).subscribe() as changed:
         await check_repeatedly(partial(_fire_due_jobs, services), changed)
 
 
@@ -51,6 +51,8 @@ async def _fire_due_jobs(services: Services) -> float | None:
 def _seconds_to_wait(services: Services, tx: Tx) -> float | None:
     if (earliest := tx.value(_EARLIEST)) is None:
         return None
+    from core.cron import jobs
+
     now = time.time()
     if tx.one(_NEEDS_RESCHEDULING, now, jobs.zones_key(services)):
         return 0
@@ -58,7 +60,7 @@ def _seconds_to_wait(services: Services, tx: Tx) -> float | None:
 
 
 def _fire_or_reschedule(services: Services, tx: Tx) -> None:
-    from core.cron import firings, heartbeats
+    from core.cron import firings, heartbeats, jobs
 
     now = time.time()
     firings.retry_now(services, tx, "retry_at <= ?", now)

@@ -26,6 +26,7 @@ from core.base.text import (
 from core.cron import firings, jobs, schedules, scripts, targets
 from core.cron.firings import Firing, ScriptState
 from core.cron.jobs import Job
+from core.cron.notifier import jobs_notifier
 from core.delivery import readers
 from core.delivery.outbox import WITHHELD, Outbox
 from core.models import ledger
@@ -111,7 +112,7 @@ class JobSource(Source):
             return False
         masked_cause = self.services.secrets.mask(plain_text(cause))
         tx.run("UPDATE firings SET retry_at = ?, failure = ? WHERE id = ?", retry_at, masked_cause, firing.id)
-        tx.after_commit(jobs.notifier(self.services).notify)
+        tx.after_commit(jobs_notifier(self.services).notify)
         if firing.failure is None:  # only the first postponement is announced
             self.notify(tx, run, Post(Phrase("{cause}\nIt will be tried again later.", cause=cause)))
         return True

@@ -14,7 +14,6 @@ from core.sessions import transcript
 from core.settings.profiles import Profile
 from core.storage.sqlite import Tx
 from core.terminals import workspaces
-from core.terminals.snapshots import store_of
 
 log = logging.getLogger(__name__)
 
@@ -54,6 +53,8 @@ def _rename_in_sessions(tx: Tx, person: str, old: Path, new: Path) -> bool:
 
 
 def _move_with_checkpoints(profile: Profile, old: Path, new: Path) -> None:
+    from core.terminals.snapshots import store_of
+
     if (old_store := store_of(profile, old)).path.exists():
         old_store.create(new.resolve())
         old_store.path.rename(store_of(profile, new).path)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from core.cron import jobs
+from core.cron.notifier import jobs_notifier
 from core.maintenance.erase_sessions import list_stale
 from core.maintenance.housekeeping import delete_old_rows
 from tests.world.model import Gate, call, say
@@ -279,7 +279,7 @@ async def test_a_heartbeat_runs_in_its_conversation_and_only_when_idle(world):
         await world.settled()
         await world.services.db.run("UPDATE sessions SET active_at = active_at - ?", 700 if is_idle else 0)
         await world.services.db.run("UPDATE heartbeats SET next_at = 1")
-        jobs.notifier(world.services).notify()
+        jobs_notifier(world.services).notify()
         await until(lambda: not world.rows("SELECT 1 FROM heartbeats WHERE next_at = 1"))
         await world.settled()
 

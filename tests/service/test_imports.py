@@ -36,6 +36,7 @@ NOT_FOR_A_CHAT = (
     *("core.builtin.tools.file", "core.builtin.tools.kanban", "core.builtin.tools.terminal", "core.tools.terminal"),
     *("core.approvals", "core.chat.media", "core.guard.risks", "core.kanban.cards.transaction", "core.models.mixture"),
     *("core.parsers", "core.terminals.machine", "core.terminals.sandbox", "core.webhooks.intake"),
+    *("core.cron.jobs", "core.terminals.snapshots"),
     *("h11", "python_socks", "aiohttp.web"),
 )
 NOT_FOR_A_LISTING = ("core.chat.inbox", "core.models.factory", "core.terminals.terminals", "core.tools.tool")

@@ -1,6 +1,6 @@
 """Fires a heartbeat, also of a gateway that runs in another process."""
 
-from core.cron import jobs
+from core.cron.notifier import jobs_notifier
 from gateway.config.profiles import find_home
 from gateway.wiring import Wiring
 
@@ -14,4 +14,4 @@ async def make_heartbeat_due(world, prompt):
 
     async with Wiring(find_home(world.environ), world.environ) as services:
         await services.db.write(go_back)
-        jobs.notifier(services).notify()
+        jobs_notifier(services).notify()

@@ -9,7 +9,7 @@ from core.base.errors import UserError
 from core.base.text import Phrase, Text, code, join_text, lines
 from core.commands import setting_values
 from core.commands.command import Arg, CommandContext, Reply, RestOfLine, command
-from core.cron import jobs
+from core.cron.notifier import jobs_notifier
 from core.platforms.types import Address, Role
 from core.runs import rows
 from core.sessions import authorization, pairing
@@ -75,7 +75,7 @@ async def _change(ctx: CommandContext, typed: str, key: str, value: object) -> R
     if key == "role" and value == authorization.BLOCKED:
         await stop_user_work(ctx.services, person)
     if key == "timezone":
-        jobs.notifier(ctx.services).notify()  # so that their jobs are rescheduled now
+        jobs_notifier(ctx.services).notify()  # so that their jobs are rescheduled now
     role = await ctx.services.db.read(lambda tx: _role(ctx, tx, person))
     text = Phrase("Saved. The role of {person}: {role}.", person=code(person), role=_ROLES[role])
     own = ctx.services.profile.settings.people.get(person)
