@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from core.agent import documents
 from core.base.errors import UserError
 from core.base.text import shorten
-from core.terminals.workspaces import named_workspace, workspace_of
+from core.terminals.workspaces import named_workspace
 
 if TYPE_CHECKING:
     from core.runs.execution import Execution
@@ -57,7 +57,7 @@ class ProjectFiles(NamedTuple):
 async def load_project_context(execution: Execution, max_chars: int) -> str:
     """Return the workspace's project files as a section of the prompt, each truncated to `max_chars`."""
     profile, caller, workspace = execution.profile, execution.caller, execution.spec.workspace
-    folder = Path(workspace) if workspace else workspace_of(profile, caller, execution.audience)
+    folder = execution.workspace
     # Only an admin can name a workspace outside the home.
     is_named = folder == named_workspace(profile) or not folder.is_relative_to(profile.home.root)
     if not folder.is_dir() or not (found := await asyncio.to_thread(find_project_files, folder, is_named)).files:

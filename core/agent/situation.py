@@ -11,7 +11,6 @@ from core.runs.run import SourceKind
 from core.runs.silence import SILENT
 from core.sessions.sessions import Conversation
 from core.terminals.isolation import Isolation
-from core.terminals.workspaces import workspace_of
 from core.tools.turn_tools import TurnTools
 
 MAX_PROFILES_CHARACTERS = 300
@@ -104,9 +103,7 @@ def _describe_machine(execution: Execution, tools: TurnTools) -> str:
     if _is_shared(execution) and not caller.is_admin:
         workspace = "Each member has their own workspace, where relative paths start."
     else:
-        workspace = (
-            f"Your workspace is {execution.spec.workspace or workspace_of(profile, caller, execution.audience)}."
-        )
+        workspace = f"Your workspace is {execution.workspace}."
     if not has_shell:
         return f"{workspace} You have no shell."
     if not execution.services.get(Isolation).is_confined(profile, caller):

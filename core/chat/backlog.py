@@ -1,4 +1,4 @@
-"""Lets the events that a limit has delayed go on, once their time has come or there is room for their turns."""
+"""Lets the events that a limit has delayed go on, once their time has come or their turns may be queued."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -20,7 +20,7 @@ from core.storage.tasks import check_repeatedly, retry_storage
 
 QUIET_SECONDS = 0.5  # a backlog has no end marker, so it ends when no message has come for this long
 MAX_COLLECT_SECONDS = 10
-RECHECK_SECONDS = 5  # another process can make room, by ending a run, and does not say so
+RECHECK_SECONDS = 5  # another process can shorten a queue, by ending a run, and does not say so
 
 
 class Backlog:
@@ -51,11 +51,11 @@ class Backlog:
         return min(filter(None, times), default=None)
 
     def _release_turns(self, tx: Tx, held: HeldTurns, now: float) -> float:
-        """Queue as many of the held turns as there is room for, and return the time at which to check again."""
+        """Queue as many of the held turns as the limit allows, and return the time at which to check again."""
         is_arriving = now < held.last_held_at + QUIET_SECONDS or inbox_rows.is_handling(tx, held.conversation)
         if is_arriving and now < held.first_held_at + MAX_COLLECT_SECONDS:
             return now + QUIET_SECONDS / 2
-        while turns.has_room(self._services, tx, held.caller) and (batch := list(self._next_batch(tx, held))):
+        while turns.may_queue_another(self._services, tx, held.caller) and (batch := list(self._next_batch(tx, held))):
             first_run = None
             for inbox_event, spec in batch:
                 inbox_holds.release(tx, inbox_event)

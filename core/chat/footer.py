@@ -14,11 +14,10 @@ from core.models import ledger
 from core.models.factory import ModelFactory
 from core.models.messages import Assistant
 from core.models.model import ModelError
+from core.runs.choices import model_of, profile_of
 from core.runs.run import Run
 from core.services import Services
-from core.sessions import room_agent
 from core.sessions.sessions import Session
-from core.settings.profiles import Profile
 from core.storage.sqlite import Tx
 from core.terminals.workspaces import with_tilde, workspace_of
 
@@ -70,23 +69,17 @@ def render_footer(
 
 def _format_context_usage(services: Services, run: Run, session: Session, answer: Assistant) -> str:
     """Return how full the model's context window is, as a percentage."""
-    choice = run.spec.model if run.spec.model.model or run.spec.model.provider else session.choice
-    choice = room_agent.model_at(services, run.spec.answers_at, choice)
     try:
-        model = services.get(ModelFactory).choose(_profile_of(services, run), choice)
+        model = services.get(ModelFactory).choose(profile_of(services, run), model_of(services, run, session))
     except ModelError:  # the settings changed during the turn
         return ""
     return f"{(answer.usage.input + answer.usage.output) / model.context_length:.0%}"
 
 
 def _format_workspace(services: Services, run: Run, session: Session) -> str:
-    profile = _profile_of(services, run)
+    profile = profile_of(services, run)
     terminal = profile.settings.terminal
     if terminal.backend != "local":
         return f"{terminal.backend}:{terminal.cwd}".removesuffix(":.")
     folder = run.spec.workspace or workspace_of(profile, run.spec.caller, session.audience)
     return with_tilde(profile, Path(folder))
-
-
-def _profile_of(services: Services, run: Run) -> Profile:
-    return services.profiles.get(run.spec.profile or services.home.profile)

@@ -131,7 +131,7 @@ def _may_move(session: Session, inbox_event: InboxEvent) -> bool:
 
 
 def _check_idle(tx: Tx, session: str) -> None:
-    if rows.list_open(tx, session):
+    if rows.count_open(tx, session):
         raise UserError("A turn is running. Wait for it, or stop it with {command}.", command="/stop")
 
 

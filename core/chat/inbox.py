@@ -17,7 +17,7 @@ from core.delivery.outbox import Outbox, new_failure_slot
 from core.history import kept
 from core.platforms.adapter import Receipt, can_deliver
 from core.platforms.types import ButtonPress, Caller, IncomingEvent, IncomingMessage, Post
-from core.runs.runner import MAX_CRASHES
+from core.runs.runner import CRASHED_TOO_OFTEN, MAX_CRASHES
 from core.services import Services
 from core.sessions import authorization, inbox_rows, pairing, routing
 from core.sessions.admins import refresh_settings
@@ -80,10 +80,7 @@ class Inbox:
                 await self._report_failure(inbox_event, cause)
             elif attempts >= MAX_CRASHES:
                 log.error("Inbox event %d is set aside after %d crashes", inbox_event.id, attempts)
-                cause = Phrase(
-                    "The gateway crashed {count} times while working on this, so it gave up.", count=attempts
-                )
-                await self._report_failure(inbox_event, cause)
+                await self._report_failure(inbox_event, CRASHED_TOO_OFTEN)
             else:
                 self._start(inbox_event, begun=False)
         self._backlog_task.start(Backlog(self._services, partial(self._start, begun=False)).serve())

@@ -57,11 +57,11 @@ async def prompt_with_attachments(
     images: list[Image] = []
     failures: dict[int, Text] = {}
     problems: list[Text] = []
-    room = MAX_SHOWN_CHARACTERS if text else 0  # with no words, nobody has asked about the file yet
+    characters_left = MAX_SHOWN_CHARACTERS if text else 0  # with no words, nobody has asked about the file yet
     for number, attachment in enumerate((*message.attachments, *quoted)):
         sender = message.quote.author if message.quote and number >= len(message.attachments) else inbox_event.caller.id
         try:
-            fetched = await _fetch(services, inbox_event, attachment, number, sender, room)
+            fetched = await _fetch(services, inbox_event, attachment, number, sender, characters_left)
         except UserError as error:
             if is_host_fault(error):
                 raise
@@ -79,7 +79,7 @@ async def prompt_with_attachments(
             notes.append(f"[In the quoted message. {fetched.note} {fetched.text}".rstrip() + "]")
         if fetched.content:
             notes.append(quoting.format_file_text(fetched.content))
-            room -= len(fetched.content)
+            characters_left -= len(fetched.content)
     if message.attachments and all(number in failures for number in range(len(message.attachments))):
         raise UserError("Your message was not read. {causes}", causes=lines(*failures.values()))
     if failures or problems:
@@ -111,9 +111,9 @@ async def read_attachments(
 
 
 async def _fetch(
-    services: Services, inbox_event: InboxEvent, attachment: Attachment, number: int, sender: str, room: int
+    services: Services, inbox_event: InboxEvent, attachment: Attachment, number: int, sender: str, max_length: int
 ) -> _FetchedAttachment:
-    """Download and store an attachment. Its text is included if it has at most `room` characters."""
+    """Download and store an attachment. Its text is included if it has at most `max_length` characters."""
     name, folder = safe_file_name(attachment), services.home.images
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
@@ -127,8 +127,8 @@ async def _fetch(
             return _FetchedAttachment("With pasted text.", await asyncio.to_thread(decode, file.read_bytes()))
         path = await _store(services, inbox_event, file, f"{inbox_event.id}-{number + 1}", sender)
         fetched = await _interpret(services, inbox_event, attachment, file, path)
-        if room and not (fetched.image or fetched.problem):
-            return replace(fetched, content=await read_short_text(services, inbox_event.caller.id, file, room))
+        if max_length and not (fetched.image or fetched.problem):
+            return replace(fetched, content=await read_short_text(services, inbox_event.caller.id, file, max_length))
         return fetched
 
 
@@ -178,8 +178,7 @@ async def store(
 
 
 async def _transcribe(services: Services, inbox_event: InboxEvent, file: Path) -> str:
-    payer = inbox_event.payer
-    return await services.get(ModelFactory).transcribe(services.profile, file, payer)
+    return await services.get(ModelFactory).transcribe(services.profile, file, inbox_event.payer)
 
 
 async def download(services: Services, platform: str, attachment: Attachment, target: Path) -> None:

@@ -56,7 +56,7 @@ def submit_message(services: Services, tx: Tx, inbox_event: InboxEvent, session:
 
 
 def start(services: Services, tx: Tx, inbox_event: InboxEvent, prompt: User, **details: Any) -> int | None:
-    """Queue a turn for a command and return its id, or hold it until the caller has room and return None.
+    """Queue a turn for a command and return its id, or hold it until the caller may queue one and return None.
 
     `details` are fields of `RunSpec`.
     """
@@ -79,7 +79,7 @@ def make_spec(
 
 
 def enqueue(services: Services, tx: Tx, inbox_event: InboxEvent, session: Session, spec: RunSpec) -> int:
-    """Queue a run whether or not there is room, mark the inbox event done, and return the run's id."""
+    """Queue a run whatever the caller's limit, mark the inbox event done, and return the run's id."""
     settings = services.profile.settings
     pool = Pool("chat", settings.max_concurrent_sessions) if settings.max_concurrent_sessions else None
     inbox_event.mark_done(tx)
@@ -89,7 +89,7 @@ def enqueue(services: Services, tx: Tx, inbox_event: InboxEvent, session: Sessio
     return run
 
 
-def has_room(services: Services, tx: Tx, caller: str) -> bool:
+def may_queue_another(services: Services, tx: Tx, caller: str) -> bool:
     """Return whether the caller may have another turn queued."""
     count: int = tx.value(f"SELECT count(*) FROM runs WHERE {_IS_QUEUED_TURN}", caller)
     return count < services.profile.settings.message_limits.queued
@@ -164,8 +164,8 @@ def _is_late(inbox_event: InboxEvent) -> bool:
 
 
 def _fits(services: Services, tx: Tx, session: str, spec: RunSpec) -> bool:
-    """Return whether the caller has room for this turn, or it can be merged with others that are queued."""
-    if has_room(services, tx, spec.caller.id):
+    """Return whether the caller may queue this turn, or it can be merged with others that are queued."""
+    if may_queue_another(services, tx, spec.caller.id):
         return True
     query = f"""
         SELECT count(*), total(length(json_extract(work, '$.prompt'))) FROM runs

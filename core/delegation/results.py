@@ -12,6 +12,7 @@ from core.base.text import Phrase, plain_text, shorten
 from core.delegation.batches import ChildStatus
 from core.models import tokens
 from core.models.messages import Assistant, ToolResult, Usage, User
+from core.runs.choices import profile_of
 from core.runs.run import OUT_OF_STEPS_ANSWER, Outcome, Run, RunResult
 from core.services import Services
 from core.sessions import sessions
@@ -82,7 +83,7 @@ def _status(result: RunResult, summary: str) -> tuple[ChildStatus, str]:
 
 def _truncate_and_save(services: Services, tx: Tx, run: Run, summary: str, max_length: int) -> str:
     """Cut the middle out of a summary, and save the whole text as tool output after the commit."""
-    profile, caller = services.profiles.get(run.spec.profile or services.home.profile), run.spec.caller
+    profile, caller = profile_of(services, run), run.spec.caller
     audience = sessions.get(tx, run.session).audience
     path = output_folder(profile, caller, audience) / run.session / "summary.txt"
 

@@ -22,6 +22,7 @@ from core.models.messages import Assistant, ToolResult, User
 from core.platforms.audience import TEAM, Audience
 from core.platforms.types import Post
 from core.runs import rows
+from core.runs.choices import profile_of
 from core.runs.run import RunSpec
 from core.services import Services
 from core.sessions import received_files, transcript
@@ -117,7 +118,7 @@ def _mentions(services: Services, tx: Tx, kind: str, text: str) -> Iterator[_Men
         if run_id is None or (run := rows.get(tx, run_id)) is None:
             continue
         try:
-            profile = services.profiles.get(run.spec.profile or services.home.profile)
+            profile = profile_of(services, run)
         except UserError:  # it was deleted, with its files
             continue
         yield _Mention(body, at, session, Audience.from_key(audience), run.spec, profile)

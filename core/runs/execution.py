@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
 from typing import TypeVar
 
 from core.models.factory import ModelFactory
@@ -12,11 +14,12 @@ from core.models.model import Delta, Model, ModelChoice, Payer
 from core.platforms.audience import Audience
 from core.platforms.types import Caller
 from core.runs import rows
+from core.runs.choices import model_of, profile_of
 from core.runs.idle_timeout import IdleTimeout
 from core.runs.observer import RunObserver
 from core.runs.run import Run, RunEnded, RunSpec
 from core.services import Services
-from core.sessions import room_agent, sessions, transcript
+from core.sessions import sessions, transcript
 from core.sessions.admins import refresh_settings
 from core.sessions.sessions import Session
 from core.sessions.transcript import Entry
@@ -24,6 +27,7 @@ from core.settings.effective import EffectiveSettings, effective_settings
 from core.settings.profiles import Profile
 from core.storage.sqlite import Tx
 from core.storage.tasks import retry_storage
+from core.terminals.workspaces import workspace_of
 
 T = TypeVar("T")
 
@@ -53,8 +57,7 @@ class Execution:
     async def load(cls, services: Services, run: Run) -> Execution:
         """Read the run's profile, session and transcript."""
         refresh_settings(services)
-        spec = run.spec
-        profile = services.profiles.get(spec.profile or services.home.profile)
+        spec, profile = run.spec, profile_of(services, run)
 
         def read(tx: Tx) -> Execution:
             root = (rows.get(tx, run.root) if run.root else None) or run
@@ -86,11 +89,7 @@ class Execution:
 
     @property
     def choice(self) -> ModelChoice:
-        """The model that the run specifies, else the session's, else the room's. The effort falls back likewise."""
-        of_run = self.spec.model
-        of_session = room_agent.model_at(self.services, self.spec.answers_at, self.session.choice)
-        choice = of_run if of_run.model or of_run.provider else of_session
-        return ModelChoice(choice.model, choice.provider, of_run.effort or of_session.effort)
+        return model_of(self.services, self.run, self.session)
 
     @property
     def model(self) -> Model:
@@ -105,6 +104,13 @@ class Execution:
     def effective(self) -> EffectiveSettings:
         """What `rooms` and `people` set for the run's caller and audience."""
         return effective_settings(self.services.profile.settings, self.caller.id, self.audience)
+
+    @cached_property
+    def workspace(self) -> Path:
+        """The folder on this host that the run names, or else the caller's own in its audience."""
+        return (
+            Path(self.spec.workspace) if self.spec.workspace else workspace_of(self.profile, self.caller, self.audience)
+        )
 
     @property
     def readable_folders(self) -> tuple[str, ...]:

@@ -34,6 +34,7 @@ log = logging.getLogger(__name__)
 CLAIM_BATCH_SIZE = 16
 MAX_RUNNING_RUNS = 2000  # in one process, whatever their pools allow
 MAX_CRASHES = 3  # crashes in a row, with no progress between them
+CRASHED_TOO_OFTEN = Phrase("The gateway crashed {count} times while working on this, so it gave up.", count=MAX_CRASHES)
 
 
 Agent = Callable[[Services, Run], Awaitable[RunResult]]
@@ -99,12 +100,11 @@ class Runner:
 
     def _recover(self, tx: Tx) -> None:
         """Resume the runs that a crash interrupted, and fail those that have been interrupted too often."""
-        cause = Phrase("The gateway crashed {count} times while working on this, so it gave up.", count=MAX_CRASHES)
         # `state != 'ended'` is redundant, but SQLite needs it to use the partial index `open_runs`.
         query = "UPDATE runs SET state = 'ready' WHERE host = ? AND state != 'ended' AND state = 'running' RETURNING *"
         for row in tx.all(query, self._services.host.name):
             if row["attempts"] >= MAX_CRASHES:
-                self.end(tx, row["id"], RunResult(Outcome.FAILED, cause=cause))
+                self.end(tx, row["id"], RunResult(Outcome.FAILED, cause=CRASHED_TOO_OFTEN))
 
     def _release_running(self, tx: Tx) -> None:
         """At shutdown, mark the running runs as ready to resume. The interruption does not count as a crash."""
