@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 from core.base import text_tables
 from core.base.errors import ConfigError, UsageError, UserError
-from core.base.files import replace_file
+from core.base.files import remove_folder, replace_file
 from core.base.home import DEFAULT_PROFILE, Home
 from core.base.text import Phrase, Text, block, bold, code, lines
 from core.commands.command import Arg, CommandContext, Reply, Surface, command
@@ -149,7 +149,7 @@ async def delete(
     if home.path.is_symlink():
         home.path.unlink()
     elif home.path.exists():
-        shutil.rmtree(home.path)
+        remove_folder(home.path)
     home.config_file.unlink(missing_ok=True)
     return Reply(Phrase("Deleted the profile {name}.", name=code(home.profile)), {"deleted": home.profile})
 

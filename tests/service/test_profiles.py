@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 
@@ -46,6 +47,21 @@ async def test_use_describe_rename_and_delete(machine):
     assert (await machine.cli("profile", "delete", "author", "-y")).code == 0
     assert (await machine.cli("profile", "--json")).json == {"name": "default"}
     assert [*(machine.home / "profiles").iterdir(), *(machine.folder / ".local/bin").iterdir()] == []
+
+
+async def test_delete_removes_a_folder_that_a_command_made_read_only(machine):
+    (cache := machine.home / "profiles/coder/workspaces/main/go").mkdir(parents=True)
+    (cache / "module.go").touch()
+    cache.chmod(0o555)
+    # Without its capabilities, root too is bound by the folder's mode.
+    script = """
+import struct, gateway.cli
+from core.terminals.kernel import check_errno, libc
+check_errno(libc.capset(struct.pack("Ii", 0x20080522, 0), bytes(24)))
+gateway.cli.run(["profile", "delete", "coder", "-y"])
+"""
+    assert (await machine.run(sys.executable, "-c", script)).err == ""
+    assert list((machine.home / "profiles").iterdir()) == []
 
 
 @pytest.mark.parametrize("name", ["default", "root", "../up", "a b", "x" * 65, ""])
