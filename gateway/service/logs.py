@@ -30,7 +30,7 @@ class _MaskingFormatter(logging.Formatter):
 class _LogFileHandler(RotatingFileHandler):
     def shouldRollover(self, record: logging.LogRecord) -> bool:
         """Rotate once the file is full. The stock check formats each record twice, and makes three system calls."""
-        return self.stream is not None and 0 < self.maxBytes <= self.stream.tell()
+        return self.stream is not None and self.stream.seekable() and 0 < self.maxBytes <= self.stream.tell()
 
 
 def log_file(home: Home, name: str) -> Path:

@@ -42,6 +42,22 @@ async def test_a_command_with_no_log_masks_its_warnings(machine):
     assert (await machine.run(sys.executable, "-c", script)).err == "[redacted]!\n"
 
 
+async def test_the_log_file_can_be_a_link_to_a_pipe(machine):
+    (log := machine.home / "logs/gateway.log").parent.mkdir()
+    log.symlink_to("/dev/stdout")
+    script = """
+import logging, os
+from pathlib import Path
+from core.base.home import Home
+from gateway.service import logs
+from gateway.wiring import Wiring
+logs.start(Wiring(Home(Path(os.environ["TALARIA_HOME"])), os.environ), "gateway", to_stderr=False)
+logging.warning("through the pipe")
+"""
+    printed = await machine.run(sys.executable, "-c", script)
+    assert printed.err == "" and "through the pipe" in printed.out
+
+
 async def test_logs_are_filtered_and_followed_through_a_rotation(machine):
     (log := machine.home / "logs/gateway.log").parent.mkdir()
     log.write_text("d t INFO one\nd t ERROR two\n  its traceback\nd t INFO three\n")
