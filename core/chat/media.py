@@ -24,7 +24,7 @@ from core.services import Services
 from core.sessions import received_files
 from core.sessions.inbox_event import InboxEvent
 from core.sessions.sessions import Session
-from core.sessions.upload_limits import DailyUploads, check_disk_space
+from core.sessions.upload_limits import within_upload_limits
 from core.settings.profiles import Profile
 from core.terminals import stored_files
 from core.terminals.terminals import Terminals
@@ -95,7 +95,7 @@ async def read_attachments(
 ) -> tuple[list[str], list[tuple[str, bytes]]]:
     """Return the transcriptions of a message's voice notes, and its other files as (name, content).
 
-    This is for a message that does not go to the agent, so nothing is stored.
+    This is for a message that does not go to the agent, so the caller stores the files.
     """
     transcriptions: list[str] = []
     files: list[tuple[str, bytes]] = []
@@ -106,7 +106,8 @@ async def read_attachments(
             if attachment.voice:
                 transcriptions.append(await _transcribe(services, inbox_event, file))
             else:
-                files.append((file.name, await asyncio.to_thread(file.read_bytes)))
+                with within_upload_limits(services, inbox_event.caller, file.stat().st_size):
+                    files.append((file.name, await asyncio.to_thread(file.read_bytes)))
     return transcriptions, files
 
 
@@ -171,8 +172,7 @@ async def store(
     files = await services.get(Terminals).files(profile, caller, session.audience)
     path = stored_files.received_folder(profile, session.audience, session.id) / subfolder / file.name
     content = await asyncio.to_thread(file.read_bytes)
-    check_disk_space(services, len(content))
-    with services.get(DailyUploads).count(caller, len(content)):
+    with within_upload_limits(services, caller, len(content)):
         await services.db.write(lambda tx: received_files.record(tx, services.home, path, session.id, sender))
         return await stored_files.save(profile, files, path, content)
 

@@ -37,6 +37,12 @@ class DailyUploads:
             raise
 
 
+def within_upload_limits(services: Services, caller: Caller, size: int) -> contextlib.AbstractContextManager[None]:
+    """Check the disk's reserve, and count a file of this size as `DailyUploads.count` does."""
+    check_disk_space(services, size)
+    return services.get(DailyUploads).count(caller, size)
+
+
 def check_disk_space(services: Services, size: int) -> None:
     """Raise `UserError` if files of this size would use up the disk's reserve."""
     if size > bytes_above_reserve(services.home.path, services.profile.settings.terminal.min_free_disk_mb):

@@ -43,6 +43,7 @@ async def test_a_card_made_in_a_topic_is_worked_on_and_its_result_comes_back_the
 
 @telegram_only
 async def test_a_reply_answers_a_workers_question_if_it_is_from_someone_who_may(world, kanban):
+    world.configure(message_limits={"megabytes_per_day": 1})
     ops = world.group("ops")
     ben, dee = ops.member("ben"), ops.member("dee")
 
@@ -55,6 +56,8 @@ async def test_a_reply_answers_a_workers_question_if_it_is_from_someone_who_may(
     question = await ben.sees("Blocked", "Which colour?", "Reply to this message")
     await dee.says("Pink!", reply_to=question)
     await dee.sees("Only an admin or its creator")
+    await ben.says("Like this", reply_to=question, files=[File("film.bin", bytes(2**20 + 1))])
+    await ben.sees("You can send 1 MB in a day")
     assert await kanban.status(id_in(question)) == "blocked"
 
     await ben.says("Dark green", reply_to=question, files=[File("sample.txt", b"#013220")])
