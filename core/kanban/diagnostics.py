@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Literal, NamedTuple, get_args
 
+from core.base.durations import DAY
 from core.base.text import Phrase, Text, code, plain_text
 from core.kanban.cards.card import QUEUED, Card, Json
 from core.kanban.cards.reasons import localize_reason
@@ -12,7 +13,7 @@ from core.storage.dialect import fetch_column
 
 Severity = Literal["warning", "error", "critical"]
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
-STUCK_AFTER_SECONDS = 86400
+STUCK_AFTER_SECONDS = DAY
 _SUMMARIES = """
     SELECT card, summary FROM attempts JOIN cards ON cards.id = card
     WHERE board = $1 AND card = coalesce($2, card) AND status != 'archived' AND summary IS NOT NULL

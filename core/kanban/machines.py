@@ -4,10 +4,11 @@ import json
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from core.base.durations import DAY
 from core.kanban.cards.card import Json
 from core.storage.dialect import AsyncTx, insert
 
-_RETENTION_SECONDS = 30 * 86400
+_RETENTION_SECONDS = 30 * DAY
 
 
 class Registration(NamedTuple):

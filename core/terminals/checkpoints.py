@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from core.base.discovery import import_in_thread
+from core.base.durations import DAY
 from core.base.errors import UserError
 from core.platforms.types import OPERATOR
 from core.services import Services
@@ -116,7 +117,7 @@ class Checkpoints:
 
 def _drop_old_snapshots(profile: Profile, store: SnapshotStore) -> None:
     limits = profile.settings.checkpoints
-    oldest = time.time() - limits.retention_days * 86400
+    oldest = time.time() - limits.retention_days * DAY
     for number, snapshot in enumerate(store.snapshots()):
         if number >= limits.max_snapshots or snapshot.at < oldest:
             store.drop(snapshot)

@@ -22,6 +22,7 @@ from dulwich.object_store import DiskObjectStore
 from dulwich.objects import Blob, ObjectID, Tree, TreeEntry
 from dulwich.patch import write_object_diff
 
+from core.base.durations import DAY
 from core.base.errors import UserError
 from core.base.files import is_under
 from core.guard.undo import GENERATED_FOLDERS
@@ -52,7 +53,7 @@ class SnapshotRepository:
         """Take a snapshot, unless a recent one is the same. Returns the tree's id and the paths that were not saved."""
         tree, unsaved = self._stage()
         snapshots = self.store.snapshots()
-        is_recent = snapshots and time.time() - snapshots[0].at < self.limits.retention_days * 86400 / 2
+        is_recent = snapshots and time.time() - snapshots[0].at < self.limits.retention_days * DAY / 2
         if not is_recent or (snapshots[0].tree, snapshots[0].unsaved) != (tree, sorted(unsaved)):
             self.store.add(tree, reason, unsaved)
         return tree, unsaved

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from core.base.durations import DAY
 from core.base.errors import UsageError, UserError
 from core.base.files import expand_user
 from core.kanban.cards import subscriptions
@@ -20,7 +21,7 @@ DEFAULT_GOAL_TURNS = 20
 MAX_PARENTS = 200
 MAX_CARDS_PER_DAY = 500
 MAX_NAME_LENGTH = 200  # PostgreSQL cannot index a row of over 2,700 bytes
-_UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": DAY}
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import time
 from dataclasses import dataclass, replace
 from functools import partial
 
+from core.base.durations import DAY
 from core.base.text import plain_text
 from core.delivery import readers
 from core.delivery.outbox import WITHHELD, Outbox, OutboxMessage
@@ -32,7 +33,7 @@ from core.storage.dialect import Row
 from core.storage.sqlite import Tx
 
 _BATCH_SIZE = 50
-_RETENTION_SECONDS = 30 * 86400
+_RETENTION_SECONDS = 30 * DAY
 _OUTCOMES = (EventKind.COMPLETED, EventKind.BLOCKED, EventKind.BLOCK_LOOP_DETECTED, EventKind.GAVE_UP)
 _WAKE_PREFACE = (
     "[News from the board about a card that you made. The chat has been shown it, so do not repeat it. "

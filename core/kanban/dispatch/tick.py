@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+from core.base.durations import DAY
 from core.base.retry import backoff_delay
 from core.kanban.cards import attempts, checkouts, links
 from core.kanban.cards.attempts import ExitKind, RetryPolicy
@@ -25,7 +26,7 @@ MAX_IDLE_SECONDS = 3600
 RENEWAL_SECONDS = 60
 # How long a dispatcher has a triage card to itself. It doubles after each failure.
 _PLANNING_SECONDS = 300
-_MAX_PLANNING_SECONDS = 14 * 86400
+_MAX_PLANNING_SECONDS = 14 * DAY
 _QUEUED = "board = $1 AND status IN ('ready', 'review')"
 _MEMBERS_WITH_WORKERS = "SELECT owner FROM cards WHERE board = $1 AND status = 'running' AND role = 'member'"
 _OPEN_ATTEMPTS = """

@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 from typing import Annotated
 
+from core.base.durations import DAY
 from core.base.errors import UserError
 from core.base.files import remove_folder
 from core.base.text import Phrase, code, lines
@@ -64,10 +65,8 @@ async def collect_garbage(
     unneeded = [folders.workspaces(slug) / card for card in await ctx.board.read(queries.unneeded_cards, present)]
     with_packs = await ctx.board.read(checkouts.list_with_packs)
     await ctx.board.write(checkouts.drop_packs, await ctx.board.read(queries.unneeded_cards, with_packs))
-    events = await ctx.board.write(queries.delete_old_events, event_retention_days * 86400)
-    logs = await asyncio.to_thread(
-        _delete_files, unneeded, folders.logs(slug), time.time() - log_retention_days * 86400
-    )
+    events = await ctx.board.write(queries.delete_old_events, event_retention_days * DAY)
+    logs = await asyncio.to_thread(_delete_files, unneeded, folders.logs(slug), time.time() - log_retention_days * DAY)
     counts = {"workspaces": len(unneeded), "events": events, "logs": logs}
     return Reply(Phrase("Removed {workspaces} workspaces, {events} events and {logs} logs.", **counts), counts)
 
