@@ -15,7 +15,9 @@ import pytest
 
 from core.base.errors import UserError
 from core.base.home import Home
+from core.kanban.dispatch import dispatcher, workspaces
 from gateway.service import instance, resources
+from tests.world.boards import finish
 from tests.world.model import Gate, call, say
 from tests.world.rig import until
 
@@ -95,6 +97,24 @@ async def test_a_command_waits_for_a_free_process_slot(world, monkeypatch, caplo
         await until(lambda: os.strerror(errno.EAGAIN) in caplog.text)
     await ana.sees("OK.")
     assert "42" in world.model.requests[-1].last
+
+
+@pytest.mark.engines("sqlite")
+async def test_a_full_disk_does_not_count_against_a_card_that_is_starting(world, kanban, monkeypatch):
+    shortages, make = iter(range(3)), workspaces.make
+
+    async def make_when_there_is_room(*arguments):
+        if next(shortages, None) is not None:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return await make(*arguments)
+
+    monkeypatch.setattr(workspaces, "make", make_when_there_is_room)
+    monkeypatch.setattr(dispatcher, "SHORTAGE_PAUSE_SECONDS", 0)
+    world.model.always(finish)
+    await world.start()
+    card = await kanban.create("Count --assignee default")
+    await kanban.until("SELECT 1 FROM cards WHERE status IN ('done', 'blocked')")
+    assert await kanban.outcomes(card) == ["reclaimed"] * 3 + ["completed"]
 
 
 async def test_work_on_threads_needs_no_new_thread(monkeypatch):

@@ -39,6 +39,7 @@ from core.storage.tasks import Tasks, retry_storage
 log = logging.getLogger(__name__)
 
 _SHUTDOWN_SECONDS = 5
+SHORTAGE_PAUSE_SECONDS = 10  # before a card is tried again that a full disk, or the like, kept from starting
 
 
 class Dispatcher:
@@ -136,12 +137,14 @@ class Dispatcher:
         log.debug("Starting %s as %s", card.id, card.assignee)
         try:
             return await launch(self._services, card, self._host, pid)
-        except (LeaseLost, StorageError) as error:
-            log.warning("%s was not started: %s", card.id, error)  # if we still hold it, the next tick requeues it
-            self._source.notifier.notify()
         except Exception as error:
-            is_expected = is_host_fault(error) or isinstance(error, UserError)
-            log.warning("%s could not start: %s", card.id, error, exc_info=not is_expected)
+            if isinstance(error, LeaseLost) or is_host_fault(error):
+                log.warning("%s was not started: %s", card.id, error)
+                if not isinstance(error, LeaseLost | StorageError):
+                    await asyncio.sleep(SHORTAGE_PAUSE_SECONDS)
+                self._source.notifier.notify()  # if we still hold the card, the next tick requeues it
+                return None
+            log.warning("%s could not start: %s", card.id, error, exc_info=not isinstance(error, UserError))
             failure = WorkerExit(ExitKind.SPAWN_FAILED, self._services.secrets.mask(str(error)))
             board = Board(self._store, card.board)
             await board.write(tick.end_attempt, lease_of(card), failure, self.tick_input().retry_policy, result)
