@@ -40,6 +40,11 @@ def list_open(tx: Tx, session: str, limit: int = -1) -> list[Run]:
     return [from_row(row) for row in tx.all(query, session, limit)]
 
 
+def list_all_open(tx: Tx) -> list[Run]:
+    """Return every run that has not ended, oldest first."""
+    return sorted(map(from_row, tx.all("SELECT * FROM runs WHERE state != 'ended'")), key=lambda run: run.id)
+
+
 def count_open(tx: Tx, session: str) -> int:
     count: int = tx.value(f"SELECT count(*) FROM runs WHERE session = ? AND {_IS_OPEN}", session)
     return count
@@ -54,6 +59,12 @@ def list_open_in_tree(tx: Tx, session: str) -> list[Run]:
 def latest_in(tx: Tx, session: str) -> Run | None:
     """Return a session's newest run, in any state."""
     return get(tx, tx.value("SELECT max(id) FROM runs WHERE session = ?", session))
+
+
+def latest_of(tx: Tx, session: str, caller: str) -> Run | None:
+    """Return one caller's newest run in a session, in any state."""
+    query = "SELECT max(id) FROM runs WHERE session = ? AND json_extract(work, '$.caller.id') = ?"
+    return get(tx, tx.value(query, session, caller))
 
 
 def running_pools(tx: Tx, host: str) -> dict[int, str | None]:

@@ -65,9 +65,10 @@ class ProcessRegistry:
 
     def sessions_of(self, owner: str) -> set[str]:
         """Return the sessions in which this person has a background process running."""
-        return {
-            process.session for process in self._background.values() if process.owner == owner and process.shell.running
-        }
+        return {process.session for process in self.list_running() if process.owner == owner}
+
+    def list_running(self) -> list[BackgroundProcess]:
+        return [process for process in self._background.values() if process.shell.running]
 
     def list_in(self, sessions: Collection[str]) -> list[BackgroundProcess]:
         return [process for process in self._background.values() if process.session in sessions]

@@ -5,6 +5,7 @@ import contextlib
 import logging
 from functools import partial
 
+from core.base.discovery import import_in_thread
 from core.base.errors import ConfigError
 from core.chat import restarts
 from core.chat.inbox import Inbox
@@ -18,7 +19,9 @@ from core.maintenance.indexing import run_indexing
 from core.models.factory import ModelFactory
 from core.models.model import ModelError
 from core.services import Services
-from core.storage.tasks import retry_storage
+from core.sessions.admins import refresh_settings
+from core.settings.root import Settings
+from core.storage.tasks import retry_storage, wait_for_event
 from core.webhooks.chats import EventChats
 from core.webhooks.serve import serve_webhooks
 from gateway.config.setup_problems import setup_problems
@@ -28,6 +31,8 @@ from gateway.service.supervisor import Component, serve
 log = logging.getLogger(__name__)
 
 CONFIG_CHECK_DELAY_SECONDS = 3  # keeps the check from slowing the first answers
+SETTINGS_CHECK_SECONDS = 15
+REMOVAL_DELAY_SECONDS = 15  # a settings file that is wrong for less than this stops nobody's work
 
 
 async def run_gateway(services: Services) -> None:
@@ -50,6 +55,7 @@ async def run_gateway(services: Services) -> None:
         partial(run_housekeeping, services),
         partial(run_indexing, services),
         partial(_log_config_diagnostics, services),
+        partial(_watch_allowlists, services),
     ]
     services.get(Inbox).event_router = EventChats(services)
     if services.profile.settings.webhook.enabled:
@@ -61,6 +67,28 @@ async def run_gateway(services: Services) -> None:
 
         components.append(partial(Monitor(services).serve, port))
     await serve(services, *components)
+
+
+async def _watch_allowlists(services: Services) -> None:
+    """After each change to the settings, stop the work of the people whom they no longer admit."""
+    with services.profiles.subscribe() as reloaded:
+        before = services.profile.settings
+        while True:
+            while not await wait_for_event(reloaded, SETTINGS_CHECK_SECONDS):
+                refresh_settings(services)  # during a long turn, nothing else may read the files
+            reloaded.clear()
+            after = services.profile.settings
+            services.tasks.start(_stop_removed_users(services, before, after, REMOVAL_DELAY_SECONDS))
+            before = after
+
+
+async def _stop_removed_users(services: Services, before: Settings, after: Settings, delay: float) -> None:
+    await asyncio.sleep(delay)
+    await retry_storage(partial(import_in_thread, "core.maintenance.removed_users"))
+    from core.maintenance.removed_users import stop_removed_users
+
+    refresh_settings(services)
+    await retry_storage(partial(stop_removed_users, services, before, after))
 
 
 async def _log_config_diagnostics(services: Services) -> None:

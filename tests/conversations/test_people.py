@@ -9,8 +9,11 @@ from core.kanban import owners
 from core.platforms.audience import Audience
 from core.platforms.types import Address
 from core.sessions.membership import is_in_room
+from core.terminals.terminals import Terminals
+from gateway.service import gateway_process
+from tests.world.model import Gate, call, say
 from tests.world.rig import until
-from tests.world.shortcuts import prompt_for
+from tests.world.shortcuts import prompt_for, result_of
 
 telegram = pytest.mark.platforms("telegram")
 discord = pytest.mark.platforms("discord")
@@ -122,6 +125,47 @@ async def test_blocking_someone_stops_their_jobs_and_cards_whatever_admitted_the
     await ben.says("hello?")
     await ana.asks("hello")
     assert len(ben.room.texts) == shown and len(world.model.requests) == 1
+
+
+@telegram
+async def test_taking_someone_off_the_allowlist_stops_their_turn_subagents_and_processes(world, monkeypatch):
+    for name in ("SETTINGS_CHECK_SECONDS", "REMOVAL_DELAY_SECONDS"):
+        monkeypatch.setattr(gateway_process, name, 0.05)
+    world.configure_platform(allow_bots="all")
+    room, gate = world.group(), Gate()
+    ana, dee, bot = world.admin(), world.admin("dee"), room.stranger("robot", bot=True)
+    await result_of(dee, "terminal", command="sleep 600", background=True)
+    world.model.will(call("delegate_task", goal="Count"), say(gate), say(gate))
+    await dee.says("go")
+    await gate.reached(2)  # the turn and its subagent
+    for count, person in enumerate((ana, bot), 3):
+        world.model.will(say(gate, "Not stopped."))
+        await person.says("@talaria go")
+        await gate.reached(count)
+    registry = world.services.get(Terminals).process_registry
+    assert registry.sessions_of(f"telegram:{dee.id}")
+
+    world.configure_platform(allow_from=[ana.id], allow_admin_from=[ana.id])
+    await until(lambda: not registry.sessions_of(f"telegram:{dee.id}"))
+    endings = [ending for (ending,) in world.rows("SELECT ending FROM runs ORDER BY id")]
+    assert endings == ["done", "stopped", "stopped", None, None]
+    gate.open()
+    await ana.sees("Not stopped.")
+
+
+@telegram
+async def test_an_allowlist_that_is_briefly_wrong_stops_nothing(world):
+    ben, gate = world.member(), Gate()
+    world.model.will(say(gate, "Still here."))
+    await ben.says("go")
+    await gate.reached()
+    right = world.services.profile.settings
+    wrong = right.model_copy(
+        update={"platforms": {"telegram": right.platform("telegram").model_copy(update={"allow_from": ()})}}
+    )
+    await gateway_process._stop_removed_users(world.services, right, wrong, delay=0)
+    gate.open()
+    await ben.sees("Still here.")
 
 
 async def check_work_stops_after(world, monkeypatch, person, lose_access):

@@ -1,0 +1,50 @@
+"""Stops the runs and processes of people whom an edit of the settings has removed.
+
+Their jobs, heartbeats and cards are checked by their own packages.
+"""
+
+import asyncio
+from functools import partial
+
+from core.platforms.types import governing_chat
+from core.runs import rows
+from core.runs.run import STOPPED, Run, SourceKind
+from core.runs.runner import Runner
+from core.services import Services
+from core.sessions import authorization
+from core.settings.root import Settings
+from core.storage.sqlite import Tx
+from core.terminals.process_registry import BackgroundProcess
+from core.terminals.terminals import Terminals
+
+
+async def stop_removed_users(services: Services, before: Settings, after: Settings) -> None:
+    """Stop work in the chats where an edit took its caller's access, unless a later edit has given it back."""
+
+    def was_removed(tx: Tx, run: Run) -> bool:
+        person, origin = run.spec.caller.id, run.spec.origin
+        if origin is None or not person.startswith(f"{governing_chat(person, origin).platform}:"):  # such as a route
+            return False
+        platform = after.platforms.get(person.partition(":")[0])
+        # A run does not record whether its caller is a bot, which needs no place on an allowlist.
+        if platform is None or (platform.allow_bots != "none" and person not in named):
+            return False
+        role_under = partial(authorization.assumed_role, tx, person=person, at=origin)
+        return bool(role_under(before)) and not (role_under(after) or role_under(services.profile.settings))
+
+    def end_runs(tx: Tx) -> None:
+        # The end of one run may queue another.
+        while runs := [
+            run for run in rows.list_all_open(tx) if run.spec.source != SourceKind.CARD and was_removed(tx, run)
+        ]:
+            for run in runs:
+                services.get(Runner).end(tx, run.id, STOPPED)
+
+    def select_removed(tx: Tx) -> list[BackgroundProcess]:
+        started_by = ((each, rows.latest_of(tx, each.session, each.owner)) for each in running)
+        return [process for process, run in started_by if run and was_removed(tx, run)]
+
+    named = {*authorization.named_people(before), *after.people}
+    await services.db.write(end_runs)
+    running = services.get(Terminals).process_registry.list_running()
+    await asyncio.gather(*(process.shell.kill() for process in await services.db.read(select_removed)))
