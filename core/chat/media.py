@@ -143,8 +143,9 @@ async def _interpret(
     media_type = attachment.media_type if found.startswith("video/") else found or attachment.media_type
     try:
         if media_type.startswith("image/") and media_type != "image/svg+xml":
-            data, fitted = await asyncio.to_thread(file.read_bytes), services.home.images / os.urandom(12).hex()
-            return _FetchedAttachment(note, image=await fit_image(services, inbox_event.caller.id, data, fitted))
+            data, target = await asyncio.to_thread(file.read_bytes), services.home.images / os.urandom(12).hex()
+            fitted = await fit_image(services, inbox_event.caller.id, data, target)
+            return _FetchedAttachment(f"{note} {fitted.note}" if fitted.note else note, image=fitted.image)
         if media_type.startswith("audio/"):
             heard = services.secrets.mask(await _transcribe(services, inbox_event, file)) or "(no speech)"
             max_length = services.profile.settings.message_limits.characters

@@ -88,6 +88,23 @@ async def test_images_are_typed_by_their_bytes_converted_and_scaled(world):
 
 
 @telegram
+async def test_the_model_is_told_of_a_tiffs_other_pages_and_can_read_them(world):
+    first, second = (Image.new("RGB", (8, 8), colour) for colour in ("red", "blue"))
+    ben = world.member()
+    await ben.asks("look", files=[File("fax.tif", encoded(first, "TIFF", save_all=True, append_images=[second]))])
+    assert "only page 1 of 2" in world.model.requests[0].last
+    path = re.search(r"saved as (\S+)", world.model.requests[0].last)[1]
+    assert "it has no page 3" in await result_of(ben, "vision_analyze", image_url=path, page=3)
+
+    world.model.will(call("vision_analyze", image_url=path, page=2), say("Blue."), say("It is blue."))
+    await ben.says("and the second?")
+    await ben.sees("It is blue.")
+    *_, asked, answered = world.model.requests
+    assert Image.open(io.BytesIO(contents_in(asked)[0])).getpixel((0, 0)) == (0, 0, 255)
+    assert "only page 2 of 2" in answered.last
+
+
+@telegram
 async def test_a_damaged_image_is_only_a_file_and_its_sender_is_told(world):
     ben = world.member()
     await ben.says("look", files=[File("torn.png", picture("torn")[:50], "image/png")])

@@ -18,12 +18,14 @@ async def _risk(ctx: ToolContext, image_url: str) -> Risk | None:
 
 
 @tool(toolset="vision", effect=Effect.READ_ONLY, risk=_risk, deferred=True)
-async def vision_analyze(ctx: ToolContext, image_url: str, question: str = "Describe it in detail.") -> str:
-    """Answer a question about an image, given its URL or its path."""
+async def vision_analyze(
+    ctx: ToolContext, image_url: str, question: str = "Describe it in detail.", page: int | None = None
+) -> str:
+    """Answer a question about an image, given its URL or its path. page: of a TIFF."""
     if _is_url(image_url):
         from core.tools.web.fetching import fetch  # loads aiohttp
 
         content = (await fetch(ctx.execution.profile, image_url, MAX_IMAGE_BYTES)).content
     else:
         content = await (await granted_files(ctx)).read(image_url, MAX_IMAGE_BYTES)
-    return await ask_vision_model(ctx, content, question)
+    return await ask_vision_model(ctx, content, question, page=page, notes_pages=True)

@@ -1,9 +1,12 @@
-"""Prints an image in a format and size that every provider takes. With an argument, the image is that page of a PDF."""
+"""Prints a line with an image's number of pages, then the image in a format and size that every provider takes.
+
+An argument chooses a page of a TIFF or a PDF.
+"""
 
 import io
 import sys
 
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
 
 MAX_SIDE = 2000  # Anthropic's limit in a request with over 20 images
 MAX_BYTES = 700_000  # under 1 MB once encoded, which is a common limit of proxies
@@ -11,8 +14,8 @@ KEPT_FORMATS = ("JPEG", "PNG")  # xAI refuses GIF, and llama.cpp WebP
 OTHER_FORMATS = ("WEBP", "GIF", "BMP", "TIFF", "HEIF", "AVIF")
 
 
-def fit(data: bytes) -> bytes:
-    """Return the image unchanged if it can be sent as it is. Of an animation, only the first frame is kept."""
+def fit_page(data: bytes, number: int) -> tuple[int, bytes]:
+    """Return the number of pages, and one of them. Of an animation, only the first frame is kept."""
     import pi_heif  # type: ignore[import-untyped]
 
     pi_heif.register_heif_opener()
@@ -20,6 +23,16 @@ def fit(data: bytes) -> bytes:
         image = Image.open(io.BytesIO(data), formats=KEPT_FORMATS + OTHER_FORMATS)
     except UnidentifiedImageError:
         sys.exit("it is damaged, or is not a JPEG, PNG, WebP, GIF, BMP, TIFF, HEIC or AVIF image")
+    pages = image.n_frames if isinstance(image, TiffImagePlugin.TiffImageFile) else 1
+    if not 1 <= number <= pages:
+        sys.exit(f"it has no page {number}; the last is {pages}")
+    if number > 1:
+        image.seek(number - 1)
+    return pages, fit(image, data)
+
+
+def fit(image: Image.Image, data: bytes) -> bytes:
+    """Return the data unchanged if it can be sent as it is."""
     is_small = len(data) <= MAX_BYTES and max(image.size) <= MAX_SIDE
     is_upright = image.getexif().get(ExifTags.Base.Orientation, 1) == 1
     if image.format in KEPT_FORMATS and image.mode != "CMYK" and is_small and is_upright:
@@ -30,11 +43,12 @@ def fit(data: bytes) -> bytes:
     return encode(image, try_lossless=image.format not in ("JPEG", "MPO", "HEIF", "AVIF"))
 
 
-def render_page(pdf: bytes, number: int) -> bytes:
+def render_page(pdf: bytes, number: int) -> tuple[int, bytes]:
     import pypdfium2  # type: ignore[import-untyped]
 
-    page = pypdfium2.PdfDocument(pdf)[number - 1]
-    return encode(page.render(scale=MAX_SIDE / max(page.get_size())).to_pil(), try_lossless=False)
+    document = pypdfium2.PdfDocument(pdf)
+    page = document[number - 1]
+    return len(document), encode(page.render(scale=MAX_SIDE / max(page.get_size())).to_pil(), try_lossless=False)
 
 
 def encode(image: Image.Image, *, try_lossless: bool) -> bytes:
@@ -59,4 +73,6 @@ def save(image: Image.Image, image_format: str, **options: int) -> bytes:
 
 if __name__ == "__main__":
     content = sys.stdin.buffer.read()
-    sys.stdout.buffer.write(render_page(content, int(sys.argv[1])) if sys.argv[1:] else fit(content))
+    is_pdf = sys.argv[1:] and b"%PDF" in content[:1028]  # as far as PDFium looks
+    count, fitted = (render_page if is_pdf else fit_page)(content, int(sys.argv[1]) if sys.argv[1:] else 1)
+    sys.stdout.buffer.write(b"%d\n%s" % (count, fitted))
