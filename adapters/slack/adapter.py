@@ -35,6 +35,7 @@ from core.platforms.types import Address, Attachment, Quote
 LIMITS = Limits(
     max_characters=blocks.MAX_BODY_BYTES,
     messages_start_threads=True,
+    lists_threads_by_start=True,
     rate_limits=(
         RateLimit(3, 3, RateScope.CHAT, frozenset({CallKind.SEND, CallKind.UPLOAD}), token_bucket=True),
         RateLimit(300, 60, RateScope.BOT, frozenset({CallKind.SEND})),

@@ -103,6 +103,7 @@ class Limits:
     backfills_channels: bool = False  # a channel is one conversation, so a mention there gets the messages before it
     mentions: bool = False  # the adapter renders `Style.MENTION`; any other gets the name as plain text
     messages_start_threads: bool = False  # any message in a room can start a thread, whose id is the message's ref
+    lists_threads_by_start: bool = False  # history shows no sign of a new reply in a thread that began earlier
     opens_threads: bool = False  # a mention in a channel starts a thread, and so a session
     command_prefix: str = "/"  # starts a typed command; not "/" where the platform intercepts slash commands
 

@@ -119,6 +119,7 @@ async def test_sum_up_todays_discussion(world, role):
         ("cat", "the migration is ready"),
     ]
     assert all("https://" in line for line in lines) and "bought" not in history
+    assert ("threads that began before" in heading) == (world.platform.name == "slack")
 
 
 @pytest.mark.abilities("many messages")

@@ -177,4 +177,9 @@ async def _describe_range(execution: Execution, at: Address, window: HistoryWind
         notes.append(f"This platform gives bots no history, so there is only what you heard in the last {days} days.")
     elif len({each.thread for each in read} - {""}) >= MAX_THREADS:
         notes.append(f"Only the {MAX_THREADS} most recently active threads were opened.")
+    if not at.thread and services.adapters[at.platform].limits.lists_threads_by_start:
+        notes.append(
+            "Replies in threads that began before this range may be missing. To read such a thread, find its first "
+            "message with until or words, and give its id as thread."
+        )
     return [*notes, room.problem] if room.problem else notes
