@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from core.base.durations import DAY
 from core.kanban.cards.card import Json
-from core.storage.dialect import AsyncTx, insert
+from core.storage.dialect import AsyncTx, fetch_column, insert
 
 _RETENTION_SECONDS = 30 * DAY
 
@@ -33,6 +33,11 @@ async def mark_stopped(tx: AsyncTx, holder: str) -> None:
     """Mark a dispatcher as offline, and delete those that have not been seen for a long time."""
     await tx.all("UPDATE dispatchers SET seen_at = $2, due_at = $2 WHERE holder = $1", holder, tx.now)
     await tx.all("DELETE FROM dispatchers WHERE seen_at < $1", tx.now - _RETENTION_SECONDS)
+
+
+async def list_seen_since(tx: AsyncTx, moment: float) -> list[str]:
+    """Return the machines on which a dispatcher has counted as running at some time since then."""
+    return await fetch_column(tx, "SELECT DISTINCT machine FROM dispatchers WHERE due_at > $1", moment)
 
 
 async def list_dispatchers(tx: AsyncTx) -> list[Json]:

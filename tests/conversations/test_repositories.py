@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 
@@ -408,6 +409,40 @@ async def test_a_verifier_cannot_pass_work_that_fails_the_test_command(world, sh
 
     files = {each["filename"] for each in shop.call("owner", "GET", "/pulls/1/files")}
     assert files == ({"ui", "api"} if remedy == "unblock" else {"ui"})
+
+
+@telegram
+async def test_cancelling_a_swarm_stops_its_test_command_and_pushes_nothing(world, shop):
+    ana = world.admin()
+    shop.add_to(world, test="echo $$ > testing; exec sleep 600")
+    world.model.will(works("echo ui > ui"), when=on("UI"))
+    world.model.will(works("true", metadata={"gate": "pass"}), when=on("Verify the work"))
+    await ana.says("/kanban swarm Login --repo shop --worker default:UI --verifier default --synthesizer default")
+    pid = await until(lambda: "".join(file.read_text().strip() for file in world.home.glob("**/t_*/testing")))
+
+    ((plan, verifier),) = world.rows("SELECT plan, id FROM cards WHERE gated", file="kanban.db")
+    assert (await world.cli("kanban", "cancel", plan)).code == 0
+    await until(lambda: not world.rows("SELECT 1 FROM checkouts WHERE state = 'completed'", file="kanban.db"))
+    assert not Path("/proc", pid).exists()
+    assert world.rows("SELECT status FROM cards WHERE id = ?", verifier, file="kanban.db") == [("done",)]
+    assert not world.rows("SELECT 1 FROM pull_requests", file="kanban.db")
+
+
+@telegram
+@pytest.mark.engines("postgres")
+async def test_a_card_whose_commits_are_on_a_lost_machine_is_blocked_and_can_be_done_again(world, kanban, shop):
+    ana = world.admin()
+    card = id_in(await ana.asks("/kanban create Fix the login --repo shop"))
+    await kanban.sql(
+        "INSERT INTO checkouts VALUES ($1, 'working', 'far:default', 'default', 'main', '', NULL, NULL)", card
+    )
+    await kanban(f"complete {card}")
+    await kanban.sql("UPDATE cards SET completed_at = completed_at - 1000, assignee = 'default'")
+    await ana.sees("Blocked", "the machine far", f"/kanban unblock {card}")
+
+    world.model.will(commits("login.py"))
+    await ana.says(f"/kanban unblock {card}")
+    await ana.sees("Draft pull request")
 
 
 @telegram

@@ -62,6 +62,15 @@ async def list_completed(tx: BoardTx, home: str) -> list[str]:
     return await fetch_column(tx.sql, "SELECT card FROM checkouts WHERE state = 'completed' AND home = $1", home)
 
 
+async def machines_with_unsaved(tx: BoardTx, completed_before: float) -> dict[str, str]:
+    """Return, by card, the machine that has yet to save its commits."""
+    query = """
+        SELECT card, home FROM checkouts JOIN cards ON id = card
+        WHERE state = 'completed' AND status != 'running' AND coalesce(completed_at, 0) < $1
+    """
+    return {card: home.rpartition(":")[0] for card, home in await tx.sql.all(query, int(completed_before))}
+
+
 async def save(tx: BoardTx, card: Card, head: str | None, pack: bytes | None) -> bool:
     """Store a completed checkout's commits. Return False if a worker has it again."""
     query = "UPDATE checkouts SET state = 'saved', head = $2, pack = $3 WHERE card = $1 AND state = 'completed'"

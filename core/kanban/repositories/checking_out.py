@@ -3,12 +3,14 @@
 Neither step knows how the worker is driven. It only has to leave its changes in the folder.
 """
 
+import asyncio
 from pathlib import Path
 
 from core.base.errors import UserError
 from core.base.faults import is_host_fault
 from core.base.text import shorten, truncate_line
 from core.history.quoting import quoted
+from core.kanban import machines
 from core.kanban.cards import checkouts, links, pull_requests, rules
 from core.kanban.cards.card import Card, EventKind
 from core.kanban.cards.checkouts import branch_of
@@ -21,6 +23,7 @@ from core.repos.mirror import Commits, Mirror
 from core.repos.repository import Repository
 from core.services import Services
 from core.settings.webhooks import ROUTE_PREFIX
+from core.storage.tasks import Tasks, retry_storage
 
 MAX_SUBJECT_LENGTH = 72
 _CHECKOUT = (
@@ -38,6 +41,10 @@ _COMBINED = "The commits of {cards} are merged into it."
 _CONFLICTS = "The merge left conflict markers in these files. Resolve them first: {files}"
 _RUN_TESTS = (
     "Run the repository's tests on it, and say what you ran. If they fail or you cannot run them, do not pass the work."
+)
+_STRANDED = (
+    "Its commits are only on the machine {machine}, which is offline. `/kanban unblock {card}` does the work again. "
+    "If the machine comes back, `/kanban complete {card}` takes the commits from there."
 )
 _TESTS_ARE_RUN = "If you pass the work, {command} is run on it, and the card is blocked if that fails."
 
@@ -90,18 +97,73 @@ async def save_commits(services: Services, board: Board, card_id: str) -> None:
         if not (stored := await board.read(checkouts.get, card.id)):
             return
         folder = services.get(BoardService).folders.workspaces(card.board) / card.id
+        had_later_steps = await board.read(_hands_over, card)
         try:
             checkout = await _open(services, Repository.load(services, card.repo or ""), card, stored.profile, folder)
             commits = await checkout.save(stored.base_commit, _subject(card))
             was_passed = await board.read(_was_passed_by_worker, card)
-            if was_passed and checkout.repo.test:
-                await checkout.test(card.id)
+            needs_test = was_passed and checkout.repo.test
+            if needs_test and not await _test_unless_cancelled(board, checkout, card, had_later_steps):
+                await board.write(checkouts.discard_commits, card)  # untested, so they must not be pushed
+                return
         except UserError as error:
             if is_host_fault(error):
                 raise
             await board.write(rules.refuse_commits, card.id, services.secrets.mask(str(error)))
         else:
             await board.write(_record_saved, card.id, commits)
+
+
+async def block_stranded_cards(services: Services, board: Board) -> None:
+    """Block the finished cards whose commits are on a machine that has been silent for as long as a lease lasts.
+
+    Otherwise the cards that wait for those commits would never start, and nobody would be told.
+    """
+    boards = services.get(BoardService)
+
+    async def find(tx: BoardTx) -> dict[str, str]:
+        since = tx.sql.now - boards.lease_seconds
+        present = {boards.machine, *await machines.list_seen_since(tx.sql, since)}
+        unsaved = await checkouts.machines_with_unsaved(tx, completed_before=since)
+        return {card_id: machine for card_id, machine in unsaved.items() if machine not in present}
+
+    async def block(tx: BoardTx) -> None:
+        for card_id, machine in (await find(tx)).items():
+            await rules.refuse_commits(tx, card_id, _STRANDED.format(machine=machine, card=card_id))
+
+    if not boards.is_shared:
+        return
+    if await board.read(find):
+        await board.write(block)
+
+
+async def _test_unless_cancelled(board: Board, checkout: Checkout, card: Card, had_later_steps: bool) -> bool:
+    """Run the repository's `test`. Kill it and return False if the work that waits for it is cancelled meanwhile."""
+    tasks = Tasks()
+
+    async def is_cancelled(tx: BoardTx) -> bool:
+        if await _hands_over(tx, card):
+            return False
+        return had_later_steps or not await tx.select_cards("id = $1 AND status != 'archived'", card.id)
+
+    async def wait_until_cancelled() -> None:
+        async with board.store.subscribe() as changed:
+            while not await board.read(is_cancelled):
+                await changed.wait()
+                changed.clear()
+
+    test = asyncio.create_task(checkout.test(card.id))
+    try:
+        await asyncio.wait(
+            [test, tasks.start(retry_storage(wait_until_cancelled))], return_when=asyncio.FIRST_COMPLETED
+        )
+    finally:
+        test.cancel()
+        await asyncio.gather(asyncio.wait([test]), tasks.cancel())
+    if test.cancelled():
+        return False
+    test.result()  # raises if the tests failed
+    return True
 
 
 async def _open(services: Services, repository: Repository, card: Card, profile: str, folder: Path) -> Checkout:

@@ -56,6 +56,7 @@ class Publisher:
 
     async def _start_due_work(self) -> float:
         """Return the seconds until more may be due."""
+        await checking_out.block_stranded_cards(self._services, self._board)
         busy = set(self._busy)  # a card that finishes during the query may be in its result
         for card_id in await self._board.read(checkouts.list_completed, self._home):
             if card_id not in busy and len(self._busy) < MAX_PARALLEL_CARDS:
