@@ -11,15 +11,16 @@ from core.acp.model_calls import ModelCalls
 from core.acp.program import Program, require_sandbox
 from core.acp.saved_session import StateFolder
 from core.approvals import grants
-from core.approvals.approvals import Approvals
+from core.approvals.revocations import permissions_of
 from core.base.errors import UserError
+from core.guard.rights import Rights
 from core.kanban.cards.card import Card
 from core.models.messages import ToolCall
 from core.network.credentials import credentials_for
-from core.network.permissions import Permissions
 from core.network.proxy import Proxy
 from core.runs.execution import Execution
 from core.terminals import environment
+from core.terminals.terminals import Terminals
 from core.terminals.workspaces import private_folder
 from core.tools import selection
 from core.tools.terminal import Terminal
@@ -63,7 +64,7 @@ class Launcher:
         services, profile, proxy = execution.services, execution.profile, execution.services.get(Proxy)
         rights = await services.db.read(partial(grants.standing_rights, execution=execution))
         ctx = ToolContext(execution, ToolCall("", program.name, "{}"), f"{execution.run.id}:{execution.step}", rights)
-        permissions = Permissions(rights, partial(services.get(Approvals).request_while_running, ctx), services.tasks)
+        permissions = permissions_of(ctx)
         credentials = credentials_for(profile, execution.caller, execution.audience)
         for_commands = await proxy.policy_for(profile, credentials, permissions, execution.audience.key)
         egress = await proxy.open_with(AgentPolicy(for_commands, self.access, self.calls), on_refusal)
@@ -74,7 +75,17 @@ class Launcher:
             **egress.variables(*await self._machine.locate_proxy(egress.accept, proxy.bundle)),
         }
         machine = self._machine.with_rights(rights | program.rights)
-        async with program.start(
-            services, machine, self.state.home, variables, session=execution.session.id, on_connection=egress.accept
-        ) as connection:
-            yield connection
+
+        def on_withdrawn(lost: Rights) -> None:
+            egress.disconnect()
+            if any(right.is_fixed_at_start for right in lost & rights):
+                services.tasks.start(services.get(Terminals).stop(execution.session.id))
+
+        permissions.on_withdrawn.append(on_withdrawn)
+        try:
+            async with program.start(
+                services, machine, self.state.home, variables, session=execution.session.id, on_connection=egress.accept
+            ) as connection:
+                yield connection
+        finally:
+            permissions.on_withdrawn.remove(on_withdrawn)

@@ -81,7 +81,7 @@ class Approvals:
         The run is not suspended. Cancelling leaves the request open, so that the answer serves the next try.
         """
         execution, db, risk = ctx.execution, self._services.db, Access(frozenset({right}))
-        if right.is_covered_by(ctx.rights | await db.read(partial(grants.standing_rights, execution=execution))):
+        if right.is_covered_by(await db.read(partial(grants.standing_rights, execution=execution))):
             return
         verdict = await _analyze(execution, risk)
         entry = entries.new_entry(ctx, risk, verdict)
@@ -107,6 +107,8 @@ class Approvals:
         await wait_while(execution, is_pending)
         request = await db.read(find_request)
         await self._require_approved(request or entry)
+        if right not in await db.read(partial(grants.approved_rights, run_id=execution.run.id)):
+            raise UserError("An admin has revoked its grant. Do not try another way to do the same.")
 
     async def _decide_unasked(self, ctx: ToolContext, risk: Risk, verdict: Verdict, entry: AuditEntry) -> bool:
         """Return True if a grant or a setting allows the call, and False if someone must be asked. Else raise."""

@@ -17,9 +17,16 @@ from core.platforms.audience import TEAM
 from core.platforms.types import Caller
 from core.runs.execution import Execution
 from core.runs.questions import new_id
+from core.services import Services
+from core.storage.notifier import Notifier
 from core.storage.sqlite import Tx
 
 _SELECT = "SELECT a.* FROM grants g JOIN approvals a USING (id)"
+
+
+def notifier(services: Services) -> Notifier:
+    """Return the notifier that tells every process of this profile that a grant was revoked."""
+    return Notifier(services.home.runtime / "grants")
 
 
 def holder_of(caller: Caller) -> str:
@@ -43,6 +50,17 @@ def standing_rights(tx: Tx, execution: Execution) -> Rights:
         if grant.is_for_rights and (grant.is_for_hosts or grant.holder == holder)
         for right in grant.asked
     )
+
+
+def approved_rights(tx: Tx, run_id: int) -> Rights:
+    """Return the rights that a run's own calls were allowed, except by a grant that has since been revoked."""
+    query = """
+        SELECT * FROM approvals WHERE run = ? AND (
+            decision IN ('once', 'waived') OR id IN (SELECT id FROM grants) OR decision = 'granted'
+            AND (decided_by NOT LIKE 'grant %' OR decided_by IN (SELECT 'grant ' || id FROM grants))
+        )
+    """
+    return frozenset(right for row in tx.all(query, run_id) for right in audit.from_row(row).asked)
 
 
 def find_for_call(tx: Tx, execution: Execution, fingerprints: Sequence[str], reason: str) -> AuditEntry | None:

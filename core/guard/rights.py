@@ -41,6 +41,11 @@ class Right:
     def is_path(self) -> bool:
         return self.kind in (RightKind.READ, RightKind.WRITE)
 
+    @property
+    def is_fixed_at_start(self) -> bool:
+        """Whether it is built into a process's sandbox, and so cannot be taken from it. The proxy checks the others."""
+        return self.kind not in (RightKind.HOST, RightKind.CREDENTIAL)
+
     def is_covered_by(self, granted: Iterable[Right]) -> bool:
         """Whether one of the granted rights includes this one. A folder includes what is under it."""
         if not self.is_path:

@@ -21,6 +21,7 @@ class Permissions:
 
     def __init__(self, granted: Rights, ask: AskAdmin, tasks: Tasks) -> None:
         self.granted = granted
+        self.on_withdrawn: list[Callable[[Rights], object]] = []  # each is called with the rights that were lost
         self._ask, self._tasks = ask, tasks
         self._request: asyncio.Task[Right | None] | None = None
         self._refusal = ""
@@ -45,6 +46,12 @@ class Permissions:
                     raise Refused(f"Stopped {action}, which needs an admin's approval ({how}). {self._refusal}")
                 self._request = self._tasks.start(self._request_right(right))
             await self.wait()
+
+    def withdraw(self, rights: Rights) -> None:
+        if lost := self.granted & rights:
+            self.granted -= lost
+            for callback in self.on_withdrawn:
+                callback(lost)
 
     async def wait(self) -> Right | None:
         """Wait for the open request, if any, which outlives a connection that gives up. Returns what it granted."""

@@ -43,7 +43,7 @@ class Egress:
 
     def __init__(self, shared: _Shared, policy: ConnectionPolicy, report: Callable[[str], object]) -> None:
         self._shared, self._policy, self._report = shared, policy, report
-        self._connection_count = 0
+        self._connections: set[asyncio.Task[None]] = set()
 
     def variables(self, address: Endpoint, bundle: str) -> dict[str, str]:
         """`address` and `bundle` are where the command finds the proxy, and the file `Proxy.bundle`."""
@@ -51,19 +51,22 @@ class Egress:
 
     def accept(self, connected: socket.socket) -> None:
         """Serve a connection in the background, and close it."""
-        if self._connection_count >= MAX_CONNECTIONS:
+        if len(self._connections) >= MAX_CONNECTIONS:
             self._report(f"Stopped a connection: a command may have {MAX_CONNECTIONS} open at a time.")
             connected.close()
             return
-        self._connection_count += 1
-        self._shared.tasks.start(self._serve(connected))
+        self._connections.add(task := self._shared.tasks.start(self._serve(connected)))
+        task.add_done_callback(self._connections.discard)
+
+    def disconnect(self) -> None:
+        """Close the open connections, so that the command's next ones are checked again."""
+        for task in self._connections:
+            self._report("Closed the command's connections, because a grant was revoked.")
+            task.cancel()
 
     async def _serve(self, connected: socket.socket) -> None:
-        try:
-            client = await HttpStream.wrap(h11.SERVER, connected)
-            await Connection(client, self._policy, self._shared.upstream, self._shared.authority, self._report).serve()
-        finally:
-            self._connection_count -= 1
+        client = await HttpStream.wrap(h11.SERVER, connected)
+        await Connection(client, self._policy, self._shared.upstream, self._shared.authority, self._report).serve()
 
 
 class Proxy:

@@ -25,6 +25,7 @@ async def through_proxy(
     """Give a command the proxy as its network, and stand-ins for the credentials that it may use."""
     proxy, credentials = services.get(Proxy), credentials_for(profile, caller, audience)
     egress = await proxy.open(profile, credentials, permissions, spec.refusals.add, audience=audience.key)
+    permissions.on_withdrawn.append(lambda lost: egress.disconnect())
     address, bundle = await machine.locate_proxy(egress.accept, proxy.bundle)
     variables = {**spec.variables, **egress.variables(address, bundle)}
     return replace(spec, variables=variables, on_connection=egress.accept)

@@ -13,6 +13,8 @@ from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, field
 
 from core.base.errors import UserError
+from core.guard.rights import Rights
+from core.network.permissions import Permissions
 from core.storage.tasks import Tasks, wait_for_event
 from core.terminals.machine import TAG_VARIABLE, ConnectionHandler, Machine, ProcessSpec
 from core.terminals.output import OutputBuffer, Refusals
@@ -139,6 +141,20 @@ class ShellProcess:
         finally:
             self._task.cancel()
             await asyncio.wait([self._task])
+
+    def end_if_revoked(self, permissions: Permissions, tasks: Tasks) -> None:
+        """Kill the command, and what it leaves running, if it loses a right that its sandbox was built with."""
+        self._permissions = permissions  # grants are watched only for permissions that something refers to
+        fixed = {right for right in permissions.granted if right.is_fixed_at_start}
+
+        def on_withdrawn(lost: Rights) -> None:
+            if revoked := ", ".join(right.key for right in sorted(lost & fixed)):
+                if self.running:
+                    self._failure = UserError("It was killed, because an admin revoked {rights}.", rights=revoked)
+                tasks.start(self.kill())
+
+        if fixed:
+            permissions.on_withdrawn.append(on_withdrawn)
 
     async def _run(self, process: ProcessSpec) -> None:
         try:

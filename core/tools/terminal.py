@@ -107,7 +107,9 @@ class Terminal:
         if self.machine.uses_proxy and not unconfined:
             spec = await self._through_proxy(spec, permissions)
         registry = execution.services.get(Terminals).process_registry
-        return await registry.start(self.machine.with_rights(rights), execution.session.id, spec)
+        process = await registry.start(self.machine.with_rights(rights), execution.session.id, spec)
+        process.end_if_revoked(permissions, registry.tasks)
+        return process
 
     async def _through_proxy(self, spec: CommandSpec, permissions: Permissions) -> CommandSpec:
         await import_in_thread("core.terminals.proxied_commands")  # loads cryptography

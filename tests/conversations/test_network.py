@@ -17,6 +17,7 @@ from tests.world.internet import TOKEN
 from tests.world.model import call, say
 from tests.world.restricted_host import ORDINARY_USER
 from tests.world.rig import until
+from tests.world.shortcuts import put
 
 pytestmark = [pytest.mark.platforms("telegram"), pytest.mark.needs("landlock", "curl", "git")]
 
@@ -58,6 +59,21 @@ async def test_a_new_host_waits_for_an_admin_and_the_grant_is_for_that_room(worl
     await elsewhere.presses(await elsewhere.sees("connect to", buttons=["Deny"]), "Deny")
     await elsewhere.sees("Result:", "Stopped a connection to new.test", "An admin denied this")
     assert len(internet.seen) == 2
+
+
+async def test_a_running_command_loses_a_host_whose_grant_is_revoked(world, internet):
+    ana, url = world.admin(), internet.url("new")
+    # Its second connection is a tunnel that stays open until the proxy closes it.
+    connect = rf"CONNECT {internet.host('new')} HTTP/1.1\r\nHost: x\r\n\r\n"
+    hold = f"exec 3<>/dev/tcp/127.0.0.1/${{HTTPS_PROXY##*:}}; printf '{connect}' >&3"
+    put(world.workspace / "fetch.sh", f"curl -sS {url}; {hold}; read <&3; touch open; cat <&3; curl -sS {url}")
+    run_and_report(world, "bash fetch.sh")
+    await ana.says("fetch it")
+    await ana.presses(await ana.sees("connect to", buttons=["Always"]), "Always")
+    await until((world.workspace / "open").exists)
+    await world.cli("approvals", "revoke", "all")
+    await ana.sees("Result: ok", "Stopped a connection to new.test", "revoked")
+    assert len(internet.seen) == 1
 
 
 async def test_stopping_a_turn_withdraws_the_request_of_its_command(world, internet):

@@ -5,6 +5,7 @@ import socket
 import pytest
 
 from core.terminals import landlock
+from core.terminals.terminals import Terminals
 from tests.world.model import call, say
 from tests.world.shortcuts import put, result_of
 
@@ -43,6 +44,21 @@ async def test_a_file_outside_the_workspace_needs_an_approval(world, tool):
     result = await approved_result(ana, tool, "srv/shop/settings", path=str(file), **arguments)
     sent = [content for message in ana.room.messages for content in message.files.values()]
     assert sent == [b"shop=4242"] if tool == "send_file" else "shop=4242" in result
+
+
+async def test_revoking_a_path_ends_the_processes_that_have_it_by_that_grant(world):
+    ana, access = world.admin(), [f"read:{put(world.folder / 'srv/shop/settings', 'shop')}"]
+    await approved_result(ana, "terminal", command="sleep 601", access=access, background=True)
+    world.model.will(call("terminal", command="sleep 602", access=access, background=True), say("Started."))
+    await ana.says("again")
+    await ana.presses(await ana.sees("sleep 602", buttons=["Session"]), "Session")
+    await ana.sees("Started.")
+
+    world.model.will(lambda request: say(f"Woken: {request.last}"))
+    await world.cli("approvals", "revoke", "all")
+    await ana.sees("Woken:", "sleep 602", "revoked")
+    ((session,),) = world.rows("SELECT id FROM sessions")
+    assert [each.command for each in world.services.get(Terminals).processes(session)] == ["sleep 601"]
 
 
 async def test_with_no_sandbox_even_a_command_that_only_reads_asks(world, monkeypatch):

@@ -64,6 +64,7 @@ async def revoke(ctx: CommandContext, grant: str) -> Reply:
     ids = [entry.id for entry in await db.read(grants.list_all)] if grant == "all" else [grant]
     for grant_id in ids:
         await db.write(partial(grants.revoke, grant_id=grant_id, by=ctx.caller))
+        grants.notifier(ctx.services).notify()
     return Reply(Phrase("Grants revoked: {count}.", count=len(ids)), data={"revoked": ids})
 
 

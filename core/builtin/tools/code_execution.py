@@ -1,6 +1,7 @@
 """The `execute_code` tool, which runs a Python script like any other command."""
 
-from core.builtin.tools.terminal import format_result, permissions_of
+from core.approvals.revocations import permissions_of
+from core.builtin.tools.terminal import format_result
 from core.guard.risks import Code
 from core.tools.terminal import open_terminal
 from core.tools.tool import Effect, Output, ToolContext, tool

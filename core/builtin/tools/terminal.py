@@ -2,16 +2,14 @@
 
 import os
 import re
-from functools import partial
 from typing import Literal
 
-from core.approvals.approvals import Approvals
+from core.approvals.revocations import permissions_of
 from core.base.errors import UserError
 from core.base.text import mark_cut
 from core.delegation.process_watcher import ProcessWatcher
 from core.guard.rights import Right
 from core.guard.risks import Shell
-from core.network.permissions import Permissions
 from core.terminals.process_registry import BackgroundProcess
 from core.terminals.shell_process import ShellProcess
 from core.terminals.terminals import Terminals
@@ -79,12 +77,6 @@ async def terminal(
     seconds = _effective_timeout(ctx, timeout)
     shell_process = await shell.run(command, permissions_of(ctx), seconds=seconds, workdir=workdir)
     return format_result(shell, shell_process, seconds, note)
-
-
-def permissions_of(ctx: ToolContext) -> Permissions:
-    """Return the call's rights, with the means to ask an admin for more while its command runs."""
-    services = ctx.execution.services
-    return Permissions(ctx.rights, partial(services.get(Approvals).request_while_running, ctx), services.tasks)
 
 
 async def _input_risk(ctx: ToolContext, action: str, session_id: str, data: str) -> Shell | None:
