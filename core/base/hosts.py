@@ -15,7 +15,7 @@ _AUTHORITY = re.compile(
 )
 MAX_NAME_LENGTH = 253
 
-Address = IPv4Address | IPv6Address
+IPAddress = IPv4Address | IPv6Address
 
 
 def _split_authority(text: str) -> tuple[str, int | None]:
@@ -40,7 +40,7 @@ class Endpoint:
         return cls(host, port or default_port)
 
     @property
-    def address(self) -> Address | None:
+    def address(self) -> IPAddress | None:
         """The IP address, or None if the host is a name."""
         with contextlib.suppress(ValueError):
             return ip_address(self.host)

@@ -6,7 +6,7 @@ import socket
 from enum import Enum, auto
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
-from core.base.hosts import Address, Endpoint
+from core.base.hosts import Endpoint, IPAddress
 
 _NAT64 = ip_network("64:ff9b::/96")
 # Cloud metadata services, which hand out credentials, outside the link-local ranges.
@@ -20,7 +20,7 @@ class Scope(Enum):
     FORBIDDEN = auto()  # link-local, multicast or a metadata service
 
 
-def unwrap(address: Address) -> Address:
+def unwrap(address: IPAddress) -> IPAddress:
     """Return the IPv4 address that an IPv6 one embeds, or else the address itself."""
     if isinstance(address, IPv4Address):
         return address
@@ -29,7 +29,7 @@ def unwrap(address: Address) -> Address:
     return address.ipv4_mapped or address.sixtofour or address
 
 
-def scope_of(address: Address) -> Scope:
+def scope_of(address: IPAddress) -> Scope:
     address = unwrap(address)
     if address.is_link_local or address.is_multicast or address in _METADATA:
         return Scope.FORBIDDEN
