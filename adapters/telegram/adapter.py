@@ -23,7 +23,7 @@ from aiogram import Bot, types
 from aiogram.exceptions import TelegramBadRequest, TelegramMigrateToChat
 from pydantic import ValidationError
 
-from adapters.telegram.menu import fit_menu
+from adapters.telegram.menu import DeleteMenu, SetMenu, fit_menu
 from adapters.telegram.settings import TelegramSettings
 from adapters.telegram.split_messages import SplitMessageGrouper
 from adapters.telegram.supergroups import Supergroups
@@ -194,17 +194,17 @@ class TelegramAdapter:
 
     async def set_menu(self, items: Sequence[MenuItem]) -> None:
         with translate_errors():
-            await self._bot.set_my_commands([types.BotCommand.model_validate(each) for each in fit_menu(items)])
+            await self._bot(SetMenu(commands=fit_menu(items)))
             # Telegram keeps the menus that another program set for this bot, and those for these scopes hide ours.
-            await self._bot.delete_my_commands(types.BotCommandScopeAllPrivateChats())
-            await self._bot.delete_my_commands(types.BotCommandScopeAllGroupChats())
+            for scope in ("all_private_chats", "all_group_chats"):
+                await self._bot(DeleteMenu(scope={"type": scope}))
 
     async def _clear_forum_menu(self, chat: types.Chat) -> None:
         """Delete the menu that Hermes sets for each forum, when the forum is first heard from."""
         if chat.is_forum and chat.id not in self._cleared_forums:
             self._cleared_forums.add(chat.id)
             with contextlib.suppress(PlatformError), translate_errors():
-                await self._bot.delete_my_commands(types.BotCommandScopeChat(chat_id=chat.id), request_timeout=5)
+                await self._bot(DeleteMenu(scope={"type": "chat", "chat_id": chat.id}), request_timeout=5)
 
     async def close(self) -> None:
         if "_bot" in vars(self):

@@ -1,8 +1,16 @@
-"""Fits the command menu to Telegram's limits."""
+"""Sets the command menu, within Telegram's limits.
+
+The two methods are defined here with plain fields, because aiogram's own load a model for every kind of scope.
+"""
 
 import json
 import re
 from collections.abc import Sequence
+
+import adapters.telegram.lazy_aiogram  # noqa: F401
+
+# isort: split
+from aiogram.methods import TelegramMethod
 
 from core.base.text import truncate
 from core.platforms.adapter import MenuItem
@@ -12,6 +20,20 @@ MAX_DESCRIPTION_LENGTH = 256
 # Telegram does not document these two. It refuses a whole menu that is a little over either.
 MAX_TOTAL_LENGTH = 4000
 MAX_TOTAL_BYTES = 7500
+
+
+class SetMenu(TelegramMethod[bool]):
+    __returning__ = bool
+    __api_method__ = "setMyCommands"
+
+    commands: list[dict[str, str]]
+
+
+class DeleteMenu(TelegramMethod[bool]):
+    __returning__ = bool
+    __api_method__ = "deleteMyCommands"
+
+    scope: dict[str, str | int]
 
 
 def fit_menu(items: Sequence[MenuItem]) -> list[dict[str, str]]:

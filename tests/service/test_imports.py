@@ -52,8 +52,8 @@ def imported_in(verbose_output):
 async def test_a_gateway_that_has_only_chatted_has_loaded_no_other_feature(world):
     world.environ["PYTHONVERBOSE"] = "1"
     await world.admin().asks("hi")
-    delayed = {"aiogram.methods.set_my_commands", "gateway.config.check"}  # a few seconds after the start
-    await until(lambda: all(f"import '{name}'" in world.gateway.log.read_text() for name in delayed))
+    # The menu and the check of the settings come a few seconds after the start.
+    await until(lambda: world.platform.menu and "import 'gateway.config.check'" in world.gateway.log.read_text())
     modules = imported_in(world.gateway.log.read_text())
     assert modules & HEAVY <= CHAT
     assert {name for name in modules if name.startswith(NOT_FOR_A_CHAT)} == set()
