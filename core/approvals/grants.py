@@ -63,6 +63,12 @@ def approved_rights(tx: Tx, run_id: int) -> Rights:
     return frozenset(right for row in tx.all(query, run_id) for right in audit.from_row(row).asked)
 
 
+def revoked_rights(tx: Tx) -> Rights:
+    """Return the rights of every grant that has been revoked. Another grant may give one of them too."""
+    rows = tx.all("SELECT * FROM approvals WHERE decision = 'revoked'")
+    return frozenset(right for row in rows for right in audit.from_row(row).asked)
+
+
 def find_for_call(tx: Tx, execution: Execution, fingerprints: Sequence[str], reason: str) -> AuditEntry | None:
     """Return a grant for this exact call, unless the guard now has a reason against it that the grant lacks."""
     matching = (grant for grant in _list_applying(tx, execution) if grant.fingerprint in fingerprints)

@@ -47,5 +47,6 @@ def permissions_of(ctx: ToolContext) -> Permissions:
 
 
 def _find_lost(execution: Execution, granted: Rights, tx: Tx) -> Rights:
+    revoked = grants.revoked_rights(tx)
     allowed = grants.standing_rights(tx, execution) | grants.approved_rights(tx, execution.run.id)
-    return frozenset(right for right in granted if not right.is_covered_by(allowed))
+    return frozenset(right for right in granted if right.is_covered_by(revoked) and not right.is_covered_by(allowed))
