@@ -4,7 +4,6 @@ import codecs
 import contextlib
 import os
 import shutil
-import stat
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -38,13 +37,18 @@ def replace_file(path: Path, text: str) -> None:
 
 def remove_folder(folder: Path, *, ignore_errors: bool = False) -> None:
     """Delete a folder in which commands have run. They can leave read-only folders there, as Go's module cache is."""
-    pending = [folder]
-    while pending:
-        with contextlib.suppress(OSError):  # `rmtree` reports what is still in the way
-            if stat.S_ISDIR((path := pending.pop()).lstat().st_mode):
-                path.chmod(0o700)
-                pending += path.iterdir()
+    with contextlib.suppress(OSError):  # `rmtree` reports what is still in the way
+        _allow_writing(folder)
+        for _, subfolders, _, descriptor in os.fwalk(folder):
+            for name in subfolders:
+                _allow_writing(name, descriptor)
     shutil.rmtree(folder, ignore_errors=ignore_errors)
+
+
+def _allow_writing(folder: Path | str, parent: int | None = None) -> None:
+    """Follows no link, because a command that is still running could put one in the folder's place."""
+    with contextlib.suppress(OSError, NotImplementedError, ValueError):  # the last two mean that it is a link
+        os.chmod(folder, 0o700, dir_fd=parent, follow_symlinks=False)
 
 
 @contextlib.contextmanager
