@@ -6,8 +6,6 @@ import logging
 from dataclasses import replace
 from importlib import import_module
 
-import pydantic_core
-
 from core.base.text import Phrase, code, lines
 from core.models import cloud_auth, families, tokens
 from core.models.answer_builder import AnswerBuilder
@@ -184,14 +182,7 @@ class RemoteModel:
         # `extra` appears twice so that its keys come before the history and its values take precedence.
         merged = {**extra, **self._wire.body(self._endpoint, request), **extra}
         body = without_fields(merged, self._rejected_fields)
-        return body, _to_json(body)
-
-
-def _to_json(body: Json) -> bytes:
-    try:
-        return pydantic_core.to_json(body)  # several times faster than `json`
-    except ValueError:  # it refuses half of an emoji
-        return json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+        return body, json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
 
 
 def _create_auth(services: Services, profile: Profile, endpoint: Endpoint) -> Auth | None:

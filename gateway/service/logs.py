@@ -27,12 +27,6 @@ class _MaskingFormatter(logging.Formatter):
         return "\n".join(f"<{_SYSLOG_PRIORITIES.get(record.levelno, 3)}>{line}" for line in text.splitlines())
 
 
-class _LogFileHandler(RotatingFileHandler):
-    def shouldRollover(self, record: logging.LogRecord) -> bool:
-        """Rotate once the file is full. The stock check formats each record twice, and makes three system calls."""
-        return self.stream is not None and self.stream.seekable() and 0 < self.maxBytes <= self.stream.tell()
-
-
 def log_file(home: Home, name: str) -> Path:
     return home.path / "logs" / f"{name}.log"
 
@@ -42,7 +36,9 @@ def start(services: Services, name: str = "", *, to_stderr: bool = True) -> None
     settings, path = services.profile.settings.logging, log_file(services.home, name or services.host.kind)
     path.parent.mkdir(mode=0o700, exist_ok=True)
     # With no backups, the handler would never rotate.
-    file_handler = _LogFileHandler(path, "a", int(settings.max_size_mb * 2**20), settings.backup_count or 1, "utf-8")
+    file_handler = RotatingFileHandler(
+        path, "a", int(settings.max_size_mb * 2**20), settings.backup_count or 1, "utf-8"
+    )
     file_handler.setFormatter(_MaskingFormatter(services.secrets))
     logging.root.addHandler(file_handler)
     if to_stderr and DETACHED_VARIABLE not in services.environ:
