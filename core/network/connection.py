@@ -75,14 +75,15 @@ class Connection:
         if not isinstance(await client.receive(), h11.EndOfMessage):
             raise ValueError("CONNECT takes no body")
         route = await self._route(endpoint)
+        if not client.is_open:  # it gave up waiting
+            return False
         established = h11.Response(status_code=200, reason="Connection established", headers=[])
         if self._policy.may_tunnel(route.endpoint):
-            if client.is_open:
-                with _reaching(endpoint):
-                    self._server = await self._upstream.open_tunnel(route)
-                await client.send(established)
-                await self._server.write(client.state.trailing_data[0])
-                await asyncio.gather(_copy(client, self._server), _copy(self._server, client))
+            with _reaching(endpoint):
+                self._server = await self._upstream.open_tunnel(route)
+            await client.send(established)
+            await self._server.write(client.state.trailing_data[0])
+            await asyncio.gather(_copy(client, self._server), _copy(self._server, client))
             return False
         self._tunnel = ("http" if endpoint.port == 80 else "https"), endpoint
         await client.send(established)

@@ -11,9 +11,11 @@ from aiohttp import web
 from core.approvals.approvals import Approvals
 from core.base.errors import UserError
 from core.network import allowance
+from core.network.policy import Policy
 from core.tools import terminal
 from tests.world.host import find_program
 from tests.world.internet import GIT_IDENTITY, METADATA, PRIVATE, TOKEN
+from tests.world.rig import until
 from tests.world.tool_rig import ANA, BEN, ToolRig
 
 pytestmark = pytest.mark.needs("landlock", "curl", "git")
@@ -146,6 +148,20 @@ async def test_a_command_waits_for_the_admin_past_its_own_timeout(rig, internet,
     agent, url = await rig.agent(), internet.url("new")
     assert await agent.sh(f"curl -sS {url} & curl -sS -d a {url}; wait", timeout=10) == "okok"
     assert len(admin.asked) == 1
+
+
+async def test_a_program_that_gave_up_on_a_slow_proxy_is_not_blamed_for_its_certificates(rig, internet, monkeypatch):
+    route = Policy.route
+
+    async def route_once_it_has_given_up(policy, endpoint):
+        (rig.workspace / "asked").touch()
+        await until((rig.workspace / "gone").exists)
+        return await route(policy, endpoint)
+
+    monkeypatch.setattr(Policy, "route", route_once_it_has_given_up)
+    fetch, give_up = f"curl -sS {internet.url('code')}", "until [ -e asked ]; do sleep 0.02; done; kill $!; wait $!"
+    result = await (await rig.agent()).sh(f"{fetch} & {give_up} 2>/dev/null; touch gone; {fetch}")
+    assert result.endswith("ok"), result
 
 
 async def test_a_request_whose_program_gave_up_is_not_sent_late(rig, internet, admin, monkeypatch):
