@@ -1,5 +1,7 @@
 """Control the gateway and show its status."""
 
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from typing import Annotated
 
 from core.base.lifetime import RESTART_EXIT_CODE
@@ -17,8 +19,11 @@ async def run(
     ctx: CommandContext, *, replace: Annotated[bool, Arg("stop the gateway that is running, and take over")] = False
 ) -> Reply:
     """Run the gateway in the foreground."""
-    from gateway.service.gateway_process import run_gateway  # loads pydantic
-    from gateway.service.lifecycle import run_service  # loads pydantic
+    with ThreadPoolExecutor(1) as thread:
+        # Importing aiohttp reads the system's certificates without holding the GIL, so the other imports can go on.
+        thread.submit(import_module, "aiohttp")
+        from gateway.service.gateway_process import run_gateway  # loads pydantic
+        from gateway.service.lifecycle import run_service  # loads pydantic
 
     async def work() -> None:
         if WEB in ctx.services.adapters:
