@@ -11,7 +11,7 @@ from core.terminals import landlock
 pytest.register_assert_rewrite("tests.world")
 
 from tests.world.boards import engine, kanban, postgres  # noqa: E402, F401
-from tests.world.clock import skip_ahead  # noqa: E402, F401
+from tests.world.clock import skip_ahead, within_one_day  # noqa: E402, F401
 from tests.world.coding_agents import coder  # noqa: E402, F401
 from tests.world.forges import github, gitlab  # noqa: E402, F401
 from tests.world.gitea import gitea  # noqa: E402, F401

@@ -18,6 +18,7 @@ from gateway.web.views.moves import COLUMNS, MOVES
 from gateway.web.views.wording import PAGE_WORDING
 from tests import catalogues
 from tests.world.boards import finish
+from tests.world.clock import wait_past_midnight
 from tests.world.dashboard import Site, dashboard, record_spending
 from tests.world.model import call, say
 
@@ -174,6 +175,7 @@ async def test_a_swarms_graph_is_complete_from_any_of_its_cards(site):
 
 
 async def test_spending_is_counted_by_the_days_of_the_profiles_zone(world):
+    wait_past_midnight(14)
     world.configure(timezone="Pacific/Kiritimati")
     midnight = ledger.midnight("Pacific/Kiritimati")
     rows = (

@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from tests.world.clock import wait_past_midnight
 from tests.world.model import call, calls
 
 pytestmark = pytest.mark.platforms("telegram")
@@ -9,6 +10,7 @@ pytestmark = pytest.mark.platforms("telegram")
 
 async def test_a_member_who_spends_without_end_is_stopped_and_the_admin_is_warned_once(world):
     ana, ben = world.admin("ana"), world.member("ben")
+    wait_past_midnight(5.75)
     world.configure(timezone="Asia/Kathmandu", compression={"enabled": False})
     await ana.asks("hello")
     world.model.will(*[calls(call("todo"), tokens=(2_000_000, 1))] * 20, when="keep at it")
