@@ -160,6 +160,10 @@ class DiscordAdapter:
     async def describe_room(self, room: Address) -> RoomInfo:
         return history.describe_room(self.client, room)
 
+    def is_public_thread(self, at: Address) -> bool:
+        thread = self.client.get_channel(int(at.thread)) if at.thread.isdecimal() else None
+        return isinstance(thread, discord.Thread) and not thread.is_private()
+
     async def find_member(self, room: Address, user: str) -> Membership | None:
         return await members.find_member(self.client, room, user)
 

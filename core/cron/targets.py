@@ -2,7 +2,7 @@
 
 from core.base.errors import UserError
 from core.cron.jobs import Job, audience_of
-from core.delivery.readers import audience_at
+from core.delivery.readers import audience_of_work
 from core.platforms.audience import TEAM, Audience
 from core.platforms.types import Address
 from core.services import Services
@@ -30,10 +30,10 @@ def run_audience(services: Services, tx: Tx, job: Job) -> Audience:
         chats = resolve(services, job)
     except UserError:
         chats = []  # nothing is delivered
-    readers = {audience_of(job) if to == job.origin else audience_at(tx, to) for to in chats} or {audience_of(job)}
+    readers = {audience_of(job) if to == job.origin else audience_of_work(services, tx, to) for to in chats}
     if len(readers) > 1:
         return TEAM
-    (audience,) = readers
+    (audience,) = readers or {audience_of(job)}
     # In someone else's private chat, the run would read that person's things with its owner's instructions.
     return TEAM if audience.is_person and audience != Audience.person(job.owner.id) else audience
 

@@ -356,6 +356,14 @@ class FindsMembers(Protocol):
         """
 
 
+@runtime_checkable
+class HasPrivateThreads(Protocol):
+    """An adapter on whose platform a thread can have fewer readers than its chat."""
+
+    def is_public_thread(self, at: Address) -> bool:
+        """Return whether the thread is known to have its chat's readers. Makes no call, and may run on any thread."""
+
+
 @dataclass(frozen=True)
 class MenuItem:
     """One command in a platform's command menu."""

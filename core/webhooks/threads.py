@@ -4,7 +4,7 @@ import hashlib
 import time
 from dataclasses import dataclass, replace
 
-from core.delivery.readers import audience_at
+from core.delivery.readers import audience_of_work
 from core.platforms.audience import Audience
 from core.platforms.types import Address
 from core.services import Services
@@ -50,7 +50,7 @@ def join(services: Services, tx: Tx, route: str, key: str, to: Address | None, m
     if thread_id is not None:
         return thread_id
     if to:
-        readers = audience_at(tx, to)
+        readers = audience_of_work(services, tx, to)
         is_private_thread = readers == Audience.room(replace(to, private_thread=True))
         to = replace(to, direct=readers.is_person, private_thread=is_private_thread)
         to = _under_message(services, to, to.reply_to) if to.reply_to else to

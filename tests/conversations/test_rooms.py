@@ -9,6 +9,7 @@ from tests.world.discord import GUILD
 from tests.world.model import say
 from tests.world.platform import File
 from tests.world.shortcuts import prompt_for, put, result_of, skill
+from tests.world.webhooks import WebhookSender
 
 telegram = pytest.mark.platforms("telegram")
 discord = pytest.mark.platforms("discord")
@@ -91,6 +92,40 @@ async def test_a_private_thread_is_a_room_of_its_own(world):
         assert "The oven is open." in seen and "closed" not in seen
     inside = (await ana.inside(private).asks("/room")).text
     assert inside.count("closed") == 3 and "open" not in inside
+
+
+@discord
+@pytest.mark.parametrize("source", ["job", "route"])
+@pytest.mark.parametrize("kind", ["private", "public", "archived", "archived after a turn"])
+async def test_work_that_reports_to_a_thread_is_its_channels_only_if_the_thread_is_known_to_be_public(
+    world, source, kind
+):
+    ops = world.group()
+    ana, is_open = ops.admin("ana"), kind in ("public", "archived after a turn")
+    sender = WebhookSender(world)
+    await world.start()
+    thread = world.platform.add_private_thread(ops.chat, ana.id) if kind == "private" else ops.new_thread().thread
+    reader, deliver = ana.inside(replace(ops, thread=thread)), f"discord:{ops.chat}:{thread}"
+    if kind == "archived after a turn":
+        await reader.asks("@talaria hi")
+    if kind.startswith("archived"):
+        world.platform.archive(thread)
+    await result_of(ana, "memory", action="add", target="memory", content="The oven is hot.")
+
+    world.model.will(say("The pipe has burst."))
+    if source == "job":
+        await ana.asks(f'/cron add "every 1h" --name pipe --deliver {deliver} look at the pipe')
+        await ana.says("/cron run pipe")
+    else:
+        route = {"deliver": deliver, "prompt": "look at the pipe"}
+        world.configure(platforms={"webhook": {"extra": {"routes": {"pipe": route}}}})
+        await sender.send("pipe", {})
+    await reader.sees("The pipe has burst.")
+    await world.settled()
+
+    assert ("The oven is hot." in world.model.requests[-1].system) == is_open
+    [(audience,)] = world.rows("SELECT audience FROM sessions WHERE id = (SELECT session FROM runs ORDER BY id DESC)")
+    assert audience == (f"room:discord:{ops.chat}" if is_open else f"room:{deliver}")
 
 
 @telegram
