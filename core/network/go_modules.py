@@ -18,7 +18,6 @@ MODULE_DOMAINS = frozenset(
         *("filippo.io", "rsc.io", "dario.cat"),
     )
 )
-_MODULE_REQUEST = re.compile(r"/@v/|/@latest|/lookup/[^@]+@")
 _CHECKSUM_DATABASE = re.compile(r"^([^.]*)/sumdb/[^/]+/lookup/")  # a proxy passes these requests on to the database
 
 
@@ -29,10 +28,14 @@ def module_source(path: str) -> Endpoint | None:
     a server could read in another way.
     """
     path = unquote(path.partition("?")[0]).lower()
-    if not _MODULE_REQUEST.search(re.sub("/+", "/", path)):
+    if not _asks_for_module(re.sub("/+", "/", path)):
         return None
     if re.search(r"/\.\.?[/;]|//|\\", path):
         raise ValueError("a module's path must be written plainly")
     module = _CHECKSUM_DATABASE.sub(r"\1/", path).partition("@")[0]
     host = next((part for part in module.split("/") if "." in part), None)
     return None if host is None or host in MODULE_DOMAINS else Endpoint.parse(host, 443)
+
+
+def _asks_for_module(path: str) -> bool:
+    return "/@v/" in path or "/@latest" in path or "/lookup/" in path.rpartition("@")[0]

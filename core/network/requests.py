@@ -20,7 +20,7 @@ _HOP_BY_HOP = {
     *(b"trailer", b"upgrade", b"expect", b"alt-svc"),
 }
 _METHOD_OVERRIDES = (b"x-http-method", b"x-http-method-override", b"x-method-override")
-_ABSOLUTE_URL = re.compile(r"(https?)://([^/?#]*)([^#]*)", re.IGNORECASE)
+_ABSOLUTE_URL = re.compile(r"(https?)://([^/?#]*+)([^#]*)", re.IGNORECASE)  # `*+` keeps a mismatch linear
 
 
 @dataclass(frozen=True)

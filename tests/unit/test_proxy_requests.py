@@ -5,6 +5,7 @@ import contextlib
 import errno
 import gzip
 import socket
+import time
 
 import h11
 import pytest
@@ -16,6 +17,7 @@ from core.base.hosts import Endpoint, HostPattern
 from core.network import allowance
 from core.network.credentials import SecretInResponse, stop_at_secret
 from core.network.default_hosts import is_download_host
+from core.network.go_modules import module_source
 from core.network.plain_addresses import is_plain_address
 from core.network.queries import MAX_QUERY_BYTES
 from core.network.requests import Request
@@ -72,6 +74,15 @@ def test_a_request_is_sent_on_with_one_length_and_the_host_that_was_checked():
     )
     assert request.headers == [(b"host", b"code.test"), (b"transfer-encoding", b"chunked")]
     assert request.path == "/?q" and request.download_body(b"") is None
+
+
+def test_a_long_address_does_not_stall_the_gateway():
+    """A pattern that backtracks takes over ten seconds on each of these."""
+    start = time.thread_time()
+    with pytest.raises(ValueError, match="not an address"):
+        parse(f"GET http://{'a' * 60_000}# HTTP/1.1")
+    assert module_source("/lookup/" * 60_000) is None
+    assert time.thread_time() - start < 2
 
 
 def test_a_compressed_fetch_is_read_whole_and_within_a_limit():
