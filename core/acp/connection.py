@@ -61,7 +61,7 @@ class AgentConnection:
 
     async def new_session(self, folder: str) -> str:
         session = (await self._setup_request("session/new", cwd=folder, mcpServers=[])).get("sessionId")
-        if not (isinstance(session, str) and 0 < len(session) <= MAX_ID_LENGTH):
+        if not (isinstance(session, str) and 0 < len(session) <= MAX_ID_LENGTH and session.isprintable()):
             raise self._protocol_error(f"sessionId: {session!a}")
         return session
 

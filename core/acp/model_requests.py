@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 
 from core.base.loose_json import parse_json_object
-from core.base.text import truncate_line
+from core.base.text import replace_lone_surrogates, truncate_line
 
 MAX_REQUEST_BYTES = 32 * 2**20
 
@@ -33,7 +33,7 @@ def find_problem(body: bytes, model: str) -> str | None:
             return f"with `{option}` the provider would reach other hosts"
     for key, value in _walk(call):
         if key == "tools" and (kind := _find_provider_tool(value)):
-            return f"the provider would run the tool `{truncate_line(kind)}`"
+            return f"the provider would run the tool `{replace_lone_surrogates(truncate_line(kind))}`"
         if isinstance(value, str) and _ADDRESS_KEY.fullmatch(key) and _ADDRESS.match(value):
             return "the provider would fetch an address in it"
     return None

@@ -297,6 +297,14 @@ async def test_a_failure_is_reported_with_its_cause(world, kanban, coder, settin
     assert len(world.model.requests) <= 3
 
 
+async def test_a_session_id_that_cannot_be_stored_is_reported(world, kanban, coder):
+    coder.will("", session_new=r"raise End({'result': {'sessionId': 'a\ud83d'}})")
+    card = await kanban.create("Fix --assignee default --max-retries 1")
+    kanban.dispatcher()
+    await kanban.reaches(card, "blocked")
+    assert r"Protocol (sessionId: 'a\ud83d')" in (await kanban.sql("SELECT reason FROM cards"))[0][0]
+
+
 async def test_the_cards_time_limit_applies(world, kanban, coder):
     coder.will(f"{DAEMON}; hang()")
     card = await kanban.create("Fix --assignee default --max-retries 1 --max-runtime 1")

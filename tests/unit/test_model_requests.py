@@ -22,6 +22,7 @@ def content(**part):
         ({"plugins": [{"id": "web"}]}, "plugins"),
         ({"tools": [{"type": "web_fetch_20250910"}]}, "web_fetch"),
         ({"tools": [{"type": "namespace", "tools": [{"type": "mcp"}]}]}, "`mcp`"),
+        ({"tools": [{"type": "web\ud83d"}]}, "`web\ufffd`"),
         (content(type="image_url", image_url={"url": PAGE}), "fetch an address"),
         (content(type="input_image", image_url=PAGE), "fetch an address"),
         (content(type="document", source={"type": "url", "url": f" {PAGE}"}), "fetch an address"),
