@@ -55,9 +55,9 @@ class Intake:
             raise BacklogFull("The route has {count} events waiting. Send this one again later.", count=count)
         mask = self._services.secrets.mask
         body = records.dump(event)
-        if (masked := mask(body)) != body:
-            event = records.load(WebhookEvent, masked)
-        event_id = events.insert(tx, name, digest, event.type, masked)
+        if mask(body) != body:
+            body = records.dump(event := event.masked(mask))
+        event_id = events.insert(tx, name, digest, event.type, body)
         try:
             if reason := self.reason_to_ignore(route, event):
                 events.set_state(tx, event_id, EventState.IGNORED, reason)

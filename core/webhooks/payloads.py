@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +37,20 @@ class WebhookEvent:
             return self.headers.get(path.removeprefix("headers.").lower(), _MISSING)
         names = {"event": self.type, "event_type": self.type, "payload": self.payload, "__raw__": self.payload}
         return _follow(names, path.split("."))
+
+    def masked(self, mask: Callable[[str], str]) -> "WebhookEvent":
+        """Mask each name and value by itself. In the JSON, masking a secret's digits in a number would break it."""
+        headers, payload = _mask_values(self.headers, mask), _mask_values(self.payload, mask)
+        return replace(self, type=mask(self.type), payload=payload, headers=headers)
+
+
+def _mask_values(value: Any, mask: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {mask(name): _mask_values(item, mask) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_mask_values(item, mask) for item in value]
+    masked = mask(text := str(value))
+    return value if masked == text else masked
 
 
 def parse_json(source: str | bytes) -> Any:

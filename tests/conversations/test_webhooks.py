@@ -99,6 +99,18 @@ async def test_bad_requests_are_refused_and_store_nothing(world):
 
 
 @telegram
+async def test_a_secret_is_masked_in_any_part_of_a_payload_even_a_number(world):
+    ops, secret = world.group(), "90817263"
+    route = {"deliver": target(ops), "deliver_only": True, "prompt": "{__raw__}", "secret": secret}
+    sender = WebhookSender(world, alerts=route)
+    payload = {"id": int(f"1{secret}"), secret: [f"is {secret}", 7, None]}
+
+    assert (await sender.send("alerts", payload, secret=secret, event=secret)).status_code == 202
+    await ops.member("ben").sees('{"id": "1[redacted]", "[redacted]": ["is [redacted]", 7, null]}')
+    assert secret not in str(world.rows("SELECT type || body FROM webhook_events")[0][0])
+
+
+@telegram
 async def test_a_burst_is_merged_and_a_repeat_after_a_restart_adds_nothing(world):
     ops = world.group()
     route = {"deliver": target(ops), "deliver_only": True, "prompt": "*{n}*", "key": "same", "merge_seconds": 3600}
