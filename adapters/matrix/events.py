@@ -13,6 +13,7 @@ STICKER, POLL = "m.sticker", "org.matrix.msc3381.poll.start"
 RELATES_TO = "m.relates_to"
 THREAD, EDIT, ANNOTATION = "m.thread", "m.replace", "m.annotation"
 ACTIONS = "talaria.actions"  # in each message that Talaria sends: what its reactions do, by their keys
+MAX_TIMESTAMP_MS = 253_370_764_800_000  # the year 9999; a sender's homeserver may claim a time that is no date
 
 
 def get(data: object, kind: type[T], *path: str) -> T:
@@ -47,7 +48,7 @@ class Event:
             get(raw, str, "sender"),
             get(raw, str, "type"),
             get(raw, dict, "content"),
-            get(raw, int, "origin_server_ts") / 1000,
+            min(max(0, get(raw, int, "origin_server_ts")), MAX_TIMESTAMP_MS) / 1000,
             get(raw, dict, "unsigned"),
             get(raw, str, "state_key"),
         )

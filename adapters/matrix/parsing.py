@@ -13,6 +13,7 @@ from adapters.matrix.rooms import Members
 from adapters.matrix.settings import MatrixSettings
 from core.platforms.types import Address, Attachment, Author, IncomingMessage, Quote
 
+_MAX_INTEGER = 2**53 - 1  # Matrix's own limit, which no homeserver can enforce in an encrypted event
 _FILE_TYPES = ("m.file", "m.image", "m.audio", "m.video")
 _PILL = re.compile(r"""<a href=["']https://matrix\.to/#/((?:@|%40)[^"'?<>]{1,765})[^<>]{0,300}>([^<>]{0,300})""")
 _REPLY_FALLBACK = re.compile(r"\A> [<*].*\n(?:>.*\n)*+\n")  # older clients repeat the message that is answered
@@ -124,4 +125,6 @@ def _attachments(content: Json) -> tuple[Attachment, ...]:
     name = get(content, str, "filename") or get(content, str, "body") or "file"
     media_type = get(content, str, "info", "mimetype")
     size, is_voice = get(content, int, "info", "size"), "org.matrix.msc3245.voice" in content
-    return (Attachment(json.dumps(source), name, media_type, int(size) if size > 0 else None, is_voice),)
+    return (
+        Attachment(json.dumps(source), name, media_type, int(size) if 0 < size <= _MAX_INTEGER else None, is_voice),
+    )

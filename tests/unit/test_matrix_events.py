@@ -1,5 +1,7 @@
 """Matrix's parsing and rendering. Anyone in a room can send any JSON as an event's content."""
 
+from datetime import UTC
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -12,6 +14,7 @@ from adapters.matrix.rooms import Members
 from adapters.matrix.settings import MatrixSettings
 from core.base.text import Style
 from core.delivery import markdown
+from core.history.quoting import format_time
 from core.platforms.styled import Mark, StyledText
 from core.platforms.types import Address, IncomingMessage
 from core.storage import records
@@ -80,6 +83,19 @@ def test_stickers_polls_and_places_are_given_as_text():
 def test_any_content_gives_a_message_that_can_be_stored(content):
     message = parse(content)
     assert records.load(IncomingMessage, records.dump(message).encode()) == message
+
+
+@pytest.mark.parametrize(
+    ("stamp", "shown"),
+    [(86_400_000, "1970-01-02 00:00"), (2**53 - 1, "9999-01-01 00:00"), (-(2**52), "1970-01-01 00:00")],
+)
+def test_any_time_that_another_homeserver_claims_can_be_shown(stamp, shown):
+    assert format_time(Event.parse("!room", {"origin_server_ts": stamp}).sent_at, UTC) == shown
+
+
+@pytest.mark.parametrize(("claimed", "size"), [(12, 12), (-1, None), (10**400, None)], ids=range(3))
+def test_an_impossible_size_of_a_file_is_taken_as_unknown(claimed, size):
+    assert parse({"msgtype": "m.file", "info": {"size": claimed}}).attachments[0].size == size
 
 
 @pytest.mark.parametrize("length", [0, 42, 43, 44])
