@@ -5,7 +5,6 @@ import contextlib
 import errno
 import gzip
 import socket
-import time
 
 import h11
 import pytest
@@ -76,13 +75,11 @@ def test_a_request_is_sent_on_with_one_length_and_the_host_that_was_checked():
     assert request.path == "/?q" and request.download_body(b"") is None
 
 
-def test_a_long_address_does_not_stall_the_gateway():
-    """A pattern that backtracks takes over ten seconds on each of these."""
-    start = time.thread_time()
+def test_a_long_address_is_read_in_one_pass():
+    """A pattern that backtracks would take quadratic time, and exceed the test's timeout."""
     with pytest.raises(ValueError, match="not an address"):
-        parse(f"GET http://{'a' * 60_000}# HTTP/1.1")
-    assert module_source("/lookup/" * 60_000) is None
-    assert time.thread_time() - start < 2
+        parse(f"GET http://{'a' * 1_000_000}# HTTP/1.1")
+    assert module_source("/lookup/" * 1_000_000) is None
 
 
 def test_a_compressed_fetch_is_read_whole_and_within_a_limit():
