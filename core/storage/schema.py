@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from core.base.errors import ConfigError
-from core.storage.file_locks import lock_folder
+from core.base.errors import ConfigError, UserError
+from core.base.home import Home
+from core.storage.file_locks import is_locked, lock_folder
 
 
 @dataclass(frozen=True)
@@ -52,8 +53,27 @@ def migrate(connection: sqlite3.Connection, schema: Schema, path: Path) -> None:
     with lock_folder(path.parent):
         version = _read_version(connection, schema, path)  # another process may have just done the work
         if version < schema.version:
+            _check_no_older_process(path)
             path.chmod(0o600)
             _apply_migrations(connection, schema, after=version)
+
+
+def _check_no_older_process(path: Path) -> None:
+    """Refuse to change tables under a process of version 0.1.0, which would then drop the messages that arrive.
+
+    Only that version keeps these locks in `run`. The other profiles' processes count, because they share the board.
+    """
+    root = Home(path.parent)
+    for home in map(root.for_profile, root.profiles()):
+        for name in ("gateway", "dispatcher"):
+            if is_locked(home.runtime / f"{name}.lock", exclusive=True):
+                raise UserError(
+                    "{path} needs an upgrade, and an older version is still running in {folder}. "
+                    "Stop it first: `talaria {name} stop`, with that profile's `-p`.",
+                    path=str(path),
+                    folder=str(home.path),
+                    name=name,
+                )
 
 
 def _apply_migrations(connection: sqlite3.Connection, schema: Schema, *, after: int) -> None:

@@ -147,6 +147,9 @@ async def test_a_room_hears_no_more_of_a_card_that_has_moved_to_another(world, k
     ops, leads = world.group("ops"), world.group("leads")
     await leads.admin("ana").asks("@talaria hi")
     card = await create_card(ops.admin("ana"), "Plan the merger")
+    refusal = (await leads.admin("ana").asks(f"/kanban subscribe {card}")).text
+    assert f"first send /share card ID --to telegram:{leads.chat} there" in refusal
+    assert (await leads.admin("ana").asks("/kanban subscribe t_00000000")).text == refusal.replace(card, "t_00000000")
     ana = world.admin("ana")
     await ana.presses(await ana.asks(f"/share card {card} --to telegram:{leads.chat}"), "Share")
     await kanban.until("SELECT 1 FROM cards WHERE audience = $1", f"room:telegram:{leads.chat}")

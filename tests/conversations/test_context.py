@@ -185,6 +185,8 @@ async def test_skills_are_listed_by_name_and_loaded_on_demand(world):
     assert await result_of(ben, "skill_view", name="bake", file_path="notes/times.md") == "40 minutes"
     assert "outside the skill" in await result_of(ben, "skill_view", name="bake", file_path="../../../.env")
     assert "broken/SKILL.md must begin with" in (await world.cli("skills")).err
+    put(world.home / "skills/share/SKILL.md", skill("share"))
+    assert "/share is a built-in command" in (await world.cli("skills")).err
     put(world.home / "skills/late/SKILL.md", skill("late"))
     await ben.asks("/reload-skills")
     assert "- late" in (await prompt_for(ben)).system

@@ -7,9 +7,11 @@ import sqlite3
 
 import pytest
 
+from core.base.errors import UserError
 from core.cron import jobs
 from core.runs import rows
 from core.sessions import transcript
+from core.storage import file_locks
 from core.storage.schema import MAIN_SCHEMA, migrate
 from tests.fixtures.make import SCHEMAS, counts, empty_tables, file_of
 from tests.world.model import say
@@ -97,3 +99,18 @@ async def test_a_goal_in_flight_in_version_1_is_still_judged_and_its_spending_is
     assert any("the shelves" in request.last for request in world.model.requests)
     assert spent and set(spent) < set(world.rows("SELECT id, input, output FROM spending WHERE source = 'goal'"))
     assert world.rows("SELECT 1 FROM spending WHERE about = 'goal'") == []
+
+
+@pytest.mark.parametrize("schema", SCHEMAS, ids=lambda schema: schema.name)
+@pytest.mark.parametrize(("folder", "name"), [(".", "gateway"), (".", "dispatcher"), ("profiles/coder", "gateway")])
+def test_it_is_not_upgraded_while_the_first_release_is_running(schema, folder, name, tmp_path):
+    path = tmp_path / f"{schema.name}.db"
+    with open_fixture(schema, 1, tmp_path) as database:
+        with (
+            file_locks.acquire(tmp_path / folder / f"run/{name}.lock", exclusive=True),
+            pytest.raises(UserError, match=f"talaria {name} stop"),
+        ):
+            migrate(database, schema, path)
+        assert database.execute("PRAGMA user_version").fetchone() == (1,)
+        migrate(database, schema, path)
+        assert database.execute("PRAGMA user_version").fetchone() == (schema.version,)

@@ -6,11 +6,13 @@ from functools import partial
 
 from core.agent import skill_install
 from core.agent.skills import Skill, SkillLibrary
+from core.base.command_words import normalize_name
 from core.base.errors import UserError
 from core.base.secrets import is_secret_name
 from core.base.text import Phrase, Text, block, code, lines
 from core.commands.command import CommandContext, Reply, Surface, command
 from core.commands.listing import more_in_private
+from core.commands.registry import Commands
 from core.platforms.audience import TEAM, Audience
 from core.platforms.types import Role
 from core.settings.profiles import Profile
@@ -26,11 +28,16 @@ async def list_skills(ctx: CommandContext) -> Reply:
     in_private = (await library.available(profile, Audience.person(ctx.caller.id), platform)).values()
     scanned = await library.scan(profile, ctx.audience)
     errors = [result.text for result in scanned if isinstance(result, UserError) and ctx.caller.is_admin]
+    hidden = [
+        Phrase("/{name} is a built-in command, so it does not load that skill. Rename the skill.", name=skill.name)
+        for skill in skills
+        if ctx.caller.is_admin and ctx.services.get(Commands).has_command(normalize_name(skill.name))
+    ]
     listed = lines(*(f"/{skill.name} — {skill.description}" for skill in skills)) or Phrase("There are no skills.")
     return Reply(
         lines(listed, more_in_private(ctx, len({*in_private} - {*skills}))),
         [{"name": skill.name, "description": skill.description} for skill in skills],
-        warnings=tuple(errors),
+        warnings=(*errors, *hidden),
     )
 
 

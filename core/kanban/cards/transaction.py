@@ -17,6 +17,10 @@ T = TypeVar("T")
 BoardOperation: TypeAlias = Callable[Concatenate["BoardTx", P], Coroutine[Any, Any, T]]
 
 
+class UnknownCard(UserError):
+    """The card is not on this board, or the actor may not see it."""
+
+
 class LeaseLost(UserError):
     """The writer's attempt has ended, and another worker may have the card by now."""
 
@@ -95,7 +99,7 @@ class BoardTx:
         else:
             cards = await self.select_cards("id = $1 FOR UPDATE" if lock else "id = $1", card_id)
         if not (cards and cards[0].board == self.board and self.actor.may_see(cards[0])):
-            raise UserError("There is no card {card} on this board.", card=card_id)
+            raise UnknownCard("There is no card {card} on this board.", card=card_id)
         return cards[0]
 
     async def lock_for_edit(self, card_id: str) -> Card:

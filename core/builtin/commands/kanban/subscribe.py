@@ -7,15 +7,25 @@ from core.commands.command import Reply, Surface
 from core.kanban import crossings
 from core.kanban.cards import subscriptions
 from core.kanban.cards.subscriptions import Subscriber
+from core.kanban.cards.transaction import UnknownCard
 from core.kanban.service import BoardService
-from core.platforms.audience import Audience
+from core.platforms.audience import Audience, AudienceKind
 from core.platforms.types import Role
 
 
 @board_command("subscribe", on=Surface.CHAT)
 async def subscribe(ctx: BoardContext, card: CardId) -> Reply:
     """Follow a card in this chat."""
-    found = await ctx.board.write(subscriptions.subscribe, card, _this_chat(ctx))
+    subscriber = _this_chat(ctx)
+    try:
+        found = await ctx.board.write(subscriptions.subscribe, card, subscriber)
+    except UnknownCard as error:
+        if ctx.in_private:
+            raise
+        # The hint is the same whether or not the card exists, so the room learns nothing from it.
+        share = code(f"/share card ID --to {ctx.audience.key.removeprefix(f'{AudienceKind.ROOM}:')}")
+        hint = Phrase("If it was made elsewhere, first send {command} there or in private.", command=share)
+        raise UserError("{text}", text=(error.text, " ", hint)) from None
     return Reply(Phrase("This chat follows {card}.", card=code(card)), found.json())
 
 
