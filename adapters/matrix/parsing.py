@@ -16,7 +16,7 @@ from core.platforms.types import Address, Attachment, Author, IncomingMessage, Q
 _MAX_INTEGER = 2**53 - 1  # Matrix's own limit, which no homeserver can enforce in an encrypted event
 _FILE_TYPES = ("m.file", "m.image", "m.audio", "m.video")
 _PILL = re.compile(r"""<a href=["']https://matrix\.to/#/((?:@|%40)[^"'?<>]{1,765})[^<>]{0,300}>([^<>]{0,300})""")
-_REPLY_FALLBACK = re.compile(r"\A> [<*].*\n(?:>.*\n)*+\n")  # older clients repeat the message that is answered
+_REPLY_FALLBACK = re.compile(r"\A> [<*].*\n(?>>.*\n)*+\n")  # older clients repeat the message that is answered
 
 
 def is_message(event: Event) -> bool:

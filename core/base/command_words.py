@@ -14,8 +14,8 @@ _SINGLE = "'‘’‚＇"
 _WORD = re.compile(r"\S")
 _FLAG = re.compile(r"(?:[—–]|[-－‐‑−—–]{2})([a-zａ-ｚ][\w－-]*)(?:[=＝]|(?=\s|$))", re.IGNORECASE)
 _STARTS_A_VALUE = r"(?<![^\s=:：＝])"  # elsewhere in a word, a single quote is an apostrophe
-_IN_DOUBLE = re.compile(rf"[{_DOUBLE}]((?:\\.|[^{_DOUBLE}\\])*+)([{_DOUBLE}])?", re.DOTALL)
-_IN_SINGLE = re.compile(rf"{_STARTS_A_VALUE}[{_SINGLE}]((?:[^{_SINGLE}]|[{_SINGLE}](?=\w))*+)([{_SINGLE}])?")
+_IN_DOUBLE = re.compile(rf"[{_DOUBLE}]((?>\\.|[^{_DOUBLE}\\])*+)([{_DOUBLE}])?", re.DOTALL)
+_IN_SINGLE = re.compile(rf"{_STARTS_A_VALUE}[{_SINGLE}]((?>[^{_SINGLE}]|[{_SINGLE}](?=\w))*+)([{_SINGLE}])?")
 _IN_BRACKETS = re.compile(rf"{_STARTS_A_VALUE}[「『«]([^「『«」』»]*+)([」』»])(?!\S)")
 _QUOTES = (_IN_DOUBLE, _IN_SINGLE, _IN_BRACKETS)
 _BARE = re.compile(r"\w+|\S")

@@ -15,7 +15,7 @@ Event = tuple[str, Any]  # its kind and its value
 _OPTIONS = pyromark.Options.ENABLE_STRIKETHROUGH | pyromark.Options.ENABLE_TASKLISTS
 _TABLE_RULE = re.compile(r"[\s>|:-]+")
 _SPARE_CELLS = 1000
-_DEFINITION = re.compile(r"^[^[\\\n]*(\[((?:\\.|[^][\\])++)\]:)", re.MULTILINE | re.DOTALL)
+_DEFINITION = re.compile(r"^[^[\\\n]*(\[((?>\\.|[^][\\])++)\]:)", re.MULTILINE | re.DOTALL)
 
 
 def read_events(source: str) -> Iterator[Event]:

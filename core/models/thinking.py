@@ -16,7 +16,7 @@ _TAG_OR_ITS_START = re.compile(r"</?think>|<[/a-z]{0,6}\Z", re.IGNORECASE)
 # no space before a tag that they merely mention. Nor does "e.g. ".
 _THOUGHT_END = re.compile(r"""(?:[A-Za-z0-9.!?…。！？)\]}]["'”’*`$]{0,2}|\w\w[.!?] )\Z""")
 # One line, or a run of whole lines that can hold no tag or fence.
-_LINES = re.compile(r"(?<=\n)\w(?:[^\n<`]*+\n)++|[^\n]*\n|[^\n]+")
+_LINES = re.compile(r"(?<=\n)\w(?>[^\n<`]*+\n)++|[^\n]*\n|[^\n]+")
 
 
 class ThinkFilter:

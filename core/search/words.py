@@ -17,7 +17,7 @@ _UNSPACED = re.compile(
 _QUERY_PART = re.compile(r'["“]([^"”]+)["”]|([^\s"“”]+)')
 _WORD_ENDING = re.compile(r"(['’]s)?[!-/:-@\[-`{-~、。]*$")
 _JSON_START = re.compile(r'\s*(\[\s*)*\{\s*"|\s*\[\s*"')
-_JSON_SCALAR = re.compile(r'("(?:[^"\\\n]|\\.)*+")(\s*:\s*[\[{]?)?|[^\s"{}\[\],]+')
+_JSON_SCALAR = re.compile(r'("(?>[^"\\\n]|\\.)*+")(\s*:\s*[\[{]?)?|[^\s"{}\[\],]+')
 _STOP_WORDS = frozenset(
     """a about an and any are as at be been by can could did do does for from had has have he her him his how i if in
     is it its me my of on or our she that the their them there they this to us was we were what when where which who

@@ -13,6 +13,12 @@ from packaging.utils import canonicalize_name
 from gateway.service.units import TALARIA_COMMAND
 from tests.world.gateways import PROJECT
 
+PACKAGES = ("adapters", "core", "gateway")
+
+
+def read_sources():
+    return [file.read_text() for folder in PACKAGES for file in (PROJECT / folder).rglob("*.py")]
+
 
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
@@ -24,7 +30,7 @@ def wheel(tmp_path_factory):
 def test_the_wheel_holds_every_source_file_under_one_import_name(wheel):
     with zipfile.ZipFile(wheel) as archive:
         packed = {name for name in archive.namelist() if ".dist-info/" not in name}
-    sources = (file for folder in ("adapters", "core", "gateway") for file in (PROJECT / folder).rglob("*.*"))
+    sources = (file for folder in PACKAGES for file in (PROJECT / folder).rglob("*.*"))
     assert {f"talaria/app/{file.relative_to(PROJECT)}" for file in sources if "__pycache__" not in file.parts} <= packed
     assert "talaria/app/gateway/service/systemd/talaria.service" in packed  # in the repository, that folder is a link
     assert {name.partition("/")[0] for name in packed} == {"talaria"}
@@ -64,14 +70,19 @@ def test_the_locks_meet_the_requirements_and_name_no_registry():
             assert each.specifier.contains(versions[canonicalize_name(each.name)]), f"run `make lock` for {each}"
 
 
+def test_a_group_that_is_repeated_possessively_is_atomic():
+    """Before 3.11.5, as on Debian 12, Python can match `(?:…)*+` wrongly. It matches `(?>…)*+` correctly."""
+    lines = (line for source in read_sources() for line in source.splitlines())
+    assert [line for line in lines if re.search(r"\)[*+?]\+", line) and "(?>" not in line] == []
+
+
 def test_every_package_that_is_imported_is_declared():
     project = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]
     groups = (project["dependencies"], *project["optional-dependencies"].values())
     declared = {canonicalize_name(Requirement(each).name) for group in groups for each in group}
-    own = ("adapters", "core", "gateway")
-    sources = (file.read_text() for folder in own for file in (PROJECT / folder).rglob("*.py"))
+    sources = read_sources()
     imports = re.compile(r"^ *(?:import|from(?= [\w.]+ import )) (\w+)", re.MULTILINE)
-    outside = {name for source in sources for name in imports.findall(source)} - {*own, *sys.stdlib_module_names}
+    outside = {name for source in sources for name in imports.findall(source)} - {*PACKAGES, *sys.stdlib_module_names}
     renamed = {"discord": "discord.py", "dotenv": "python-dotenv", "pydantic_core": "pydantic", "yaml": "pyyaml"}
     renamed |= {"ruamel": "ruamel.yaml", "anydoc": "firecrawl-anydoc", "PIL": "pillow"}
     renamed |= {"google": "google-auth", "azure": "azure-identity"}

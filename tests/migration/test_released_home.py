@@ -5,7 +5,7 @@ import itertools
 import json
 import re
 import sqlite3
-import tarfile
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -48,8 +48,8 @@ RECORD_TYPES = {
 
 
 def unpack_released_home(world, engine_name="sqlite"):
-    with tarfile.open(FIXTURES / f"home-0.1.0-{engine_name}.tar.gz") as archive:
-        archive.extractall(world.home, filter="data")
+    archive = FIXTURES / f"home-0.1.0-{engine_name}.tar.gz"
+    subprocess.run(["tar", "--extract", "--file", archive, "--directory", world.home], check=True)
     # An upgrade leaves the home where it is. This one has moved, and a worker's run names its folder in full.
     with contextlib.closing(sqlite3.connect(world.home / "talaria.db")) as database, database:
         runs = " ".join(work for (work,) in database.execute("SELECT work FROM runs"))
