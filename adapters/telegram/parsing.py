@@ -83,7 +83,7 @@ def _strip_bot_mentions(message: Message, me: User) -> tuple[str, bool]:
         if by_name or (entity.user and entity.user.id == me.id):
             encoded, mentioned = encoded[:start] + encoded[end:], True
         elif entity.url:
-            encoded = encoded[:end] + f" ({entity.url})".encode("utf-16-le") + encoded[end:]
+            encoded = encoded[:end] + f" ({entity.url})".encode("utf-16-le", "surrogatepass") + encoded[end:]
     return encoded.decode("utf-16-le", "replace"), mentioned
 
 

@@ -135,6 +135,9 @@ class ButtonPress:
     action: str
     message: str  # the ref of the message that has the button
 
+    def __post_init__(self) -> None:
+        _make_storable(self, "action")  # a client can send one that no button has
+
 
 IncomingEvent = IncomingMessage | ButtonPress
 

@@ -7,13 +7,14 @@ from adapters.slack.parsing import EventParser
 from adapters.slack.settings import SlackSettings
 from adapters.telegram import lazy_aiogram  # noqa: F401
 from adapters.telegram.parsing import parse_update
-from core.platforms.types import IncomingMessage
+from core.platforms.types import ButtonPress, IncomingMessage
 from core.storage import records
 
 # isort: split
 from aiogram import types
 
 HALF_AN_EMOJI = "rye\ud83d"
+TELEGRAM_BOT = types.User(id=1, is_bot=True, first_name="Talaria", username="talaria")
 
 
 def stored(message):
@@ -37,9 +38,20 @@ def test_half_an_emoji_in_any_text_of_a_telegram_message_is_replaced():
         "document": {"file_id": "f", "file_unique_id": "u", "file_name": HALF_AN_EMOJI, "mime_type": HALF_AN_EMOJI},
     }
     update = types.Update.model_validate({"update_id": 1, "message": message | {"reply_to_message": message}})
-    event = stored(parse_update(update, types.User(id=1, is_bot=True, first_name="Talaria", username="talaria")))
+    event = stored(parse_update(update, TELEGRAM_BOT))
     (file,) = event.attachments
     assert {event.text, event.sender.name, event.quote.author, file.name, file.media_type} == {"rye\ufffd"}
+
+
+def test_half_an_emoji_in_a_hidden_link_or_a_press_is_replaced():
+    link = {"type": "text_link", "offset": 0, "length": 3, "url": HALF_AN_EMOJI}
+    message = {"message_id": 1, "date": 1, "chat": {"id": 5, "type": "private"}, "text": "see", "entities": [link]}
+    update = types.Update.model_validate({"update_id": 1, "message": message})
+    assert stored(parse_update(update, TELEGRAM_BOT)).text == "see (rye\ufffd)"
+    ana = {"id": 5, "is_bot": False, "first_name": "Ana"}
+    press = {"id": "1", "from": ana, "chat_instance": "1", "message": message, "data": HALF_AN_EMOJI}
+    event = parse_update(types.Update.model_validate({"update_id": 2, "callback_query": press}), TELEGRAM_BOT)
+    assert records.load(ButtonPress, records.dump(event)).action == "rye\ufffd"
 
 
 async def test_a_shared_slack_message_may_have_a_number_for_its_time():
