@@ -84,15 +84,22 @@ def _inline(node: Json) -> str:
 
 
 def _link(node: Json) -> str:
-    label = _describe(node.get("text"))
-    return f"{label} (<{node['url']}>)" if label and node.get("url", label) != label else label or f"<{node['url']}>"
+    label, url = _describe(node.get("text")), node.get("url")
+    if not url or url == label:
+        return label
+    return f"{label} (<{url}>)" if label else f"<{url}>"
+
+
+def _date(node: Json) -> str:
+    return _describe(node.get("fallback")) or (f"Unix time {node['timestamp']}" if "timestamp" in node else "")
 
 
 def _table(node: Json) -> str:
-    rows = (" | ".join(map(_describe, row)) for row in node["rows"])
+    rows = (" | ".join(map(_describe, row)) if isinstance(row, list) else _describe(row) for row in node["rows"])
     return _lines((node.get("caption"), *rows))
 
 
+# A reader may fail only before it has described a child. Reading that again would double the time at each level.
 _READERS: dict[str, Callable[[Json], str]] = {
     **dict.fromkeys(("text", "plain_text", "raw_text", "markdown"), _escape),
     **dict.fromkeys(("rich_text_section", "rich_text_preformatted"), _inline),
@@ -107,7 +114,7 @@ _READERS: dict[str, Callable[[Json], str]] = {
     "channel": lambda node: f"<#{node['channel_id']}>",
     "usergroup": lambda node: f"<!{node['usergroup_id']}>",
     "broadcast": lambda node: f"<!{node['range']}>",
-    "date": lambda node: _describe(node.get("fallback")) or f"Unix time {node['timestamp']}",
+    "date": _date,
     "color": lambda node: str(node["value"]),
     "raw_number": lambda node: str(node.get("text") or node["value"]),
 }

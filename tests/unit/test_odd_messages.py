@@ -63,3 +63,20 @@ async def test_a_shared_slack_message_may_have_a_number_for_its_time():
 async def test_a_slack_element_of_an_undocumented_shape_is_still_read(fallback):
     event = await from_slack(blocks=[{"type": "context", "elements": [{"type": "date", "fallback": fallback}]}])
     assert event.text == "today"
+
+
+@pytest.mark.parametrize(
+    ("wrap", "text"),
+    [
+        (lambda inner: {"type": "link", "text": inner}, "rye"),
+        (lambda inner: {"type": "date", "text": "", "fallback": inner}, "rye"),
+        (lambda inner: {"type": "table", "rows": [[inner], None]}, "rye\n[Left out: a Slack table]"),
+    ],
+    ids=["link", "date", "table"],
+)
+async def test_nested_slack_elements_of_an_undocumented_shape_are_read_once(wrap, text):
+    """Reading each level twice would exceed the test's timeout."""
+    block = ""
+    for _ in range(40):
+        block = wrap(block)
+    assert (await from_slack(text="rye", blocks=[block])).text == text
