@@ -13,6 +13,7 @@ from adapters.slack import adapter as slack
 from adapters.web import parsing as web_parsing
 from core.acp import connection as acp_connection
 from core.acp import messages as acp_messages
+from core.acp import model_requests
 from core.acp import progress as acp_progress
 from core.agent import documents
 from core.approvals import approvals
@@ -83,6 +84,7 @@ def test_the_manual_states_the_limits_of_the_code():
         web_parsing.MAX_FILES,
         web_parsing.MAX_FILE_BYTES // 2**20,
         web_parsing.MAX_MESSAGE_BYTES,
+        web_parsing.MAX_ACTION_BYTES,
         messages.megabytes_per_day,
         speech.MAX_RECORDING_MB,
         grammar.MAX_OPTIONS,
@@ -140,6 +142,8 @@ def test_the_manual_states_the_limits_of_the_code():
         Repo.model_fields["max_rounds"].default,
         piped_process.MAX_LINE_BYTES,
         acp_connection.MAX_REQUESTS,
+        acp_messages.MAX_ID_LENGTH,
+        model_requests.MAX_REQUEST_BYTES // 2**20,
         acp_progress.MAX_MESSAGE_LENGTH,
         acp_messages.MAX_FIELD_LENGTH,
         acp_progress.MAX_STORED,
