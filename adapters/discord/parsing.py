@@ -115,8 +115,15 @@ def _message_text(message: discord.Message, me: int) -> str:
     def plain(text: str) -> str:
         return _CUSTOM_EMOJI.sub(r"\1", _MENTION.sub(lambda mention: _mention_text(mention, message, me), text)).strip()
 
-    text = plain(message.content if message.type in USER_MESSAGE_TYPES else message.system_content)
+    text = plain(message.content if message.type in USER_MESSAGE_TYPES else _notice_text(message))
     return text if text.startswith("/") else "\n".join((text, *map(plain, describe_content(message)))).strip()
+
+
+def _notice_text(message: discord.Message) -> str:
+    try:
+        return message.system_content
+    except (LookupError, AttributeError, ValueError):  # the SDK counts on parts that it may lack, such as an embed
+        return f"[Left out: a Discord notice of the kind {message.type.name.replace('_', ' ')}]"
 
 
 def _mention_text(mention: re.Match[str], message: discord.Message, me: int) -> str:

@@ -73,14 +73,18 @@ def render_message(message: OutgoingMessage) -> dict[str, Any]:
     return {"text": text, "blocks": [_render_rich_text(message.body), *actions]}
 
 
-def extract_text(element: dict[str, Any]) -> str:
+def extract_text(element: object) -> str:
     """Return the text of a rich-text block that this module rendered, in the markup of a message's `text` field."""
-    if element["type"] == "user":
-        return f"<@{element['user_id']}>"
-    if text := element.get("text") or element.get("url"):
-        return html.escape(text, quote=False)
-    separator = "\n" if element["type"] == "rich_text" else ""
-    return separator.join(map(extract_text, element.get("elements", ())))
+    match element:  # a shared message may only claim to be the bot's, so it can have any shape
+        case {"type": "user", "user_id": user}:
+            return f"<@{user}>"
+        case {"text": str(text)} if text:
+            return html.escape(text, quote=False)
+        case {"url": str(url)} if url:
+            return html.escape(url, quote=False)
+        case {"type": kind, "elements": list(children)}:
+            return ("\n" if kind == "rich_text" else "").join(map(extract_text, children))
+    return ""
 
 
 def _render_rich_text(body: StyledText) -> dict[str, Any]:

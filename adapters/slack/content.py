@@ -54,7 +54,7 @@ def _describe(node: Any) -> str:
         return _lines(node)
     if not isinstance(node, dict):
         return "" if node is None else str(node)
-    kind = node.get("type", "")
+    kind = str(node.get("type") or "")
     try:
         text = _READERS[kind](node) if kind in _READERS else _describe_keys(node)
     except (LookupError, TypeError):  # not the shape that this kind is documented to have

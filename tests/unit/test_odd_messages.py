@@ -1,7 +1,11 @@
 """Messages that fuzzing found to be unreadable or unstorable, so that they were skipped."""
 
+from unittest.mock import Mock
+
+import discord
 import pytest
 
+from adapters.discord.parsing import parse_quote
 from adapters.slack.api import BotIdentity, SlackApi
 from adapters.slack.parsing import EventParser
 from adapters.slack.settings import SlackSettings
@@ -80,3 +84,24 @@ async def test_nested_slack_elements_of_an_undocumented_shape_are_read_once(wrap
     for _ in range(40):
         block = wrap(block)
     assert (await from_slack(text="rye", blocks=[block])).text == text
+
+
+async def test_a_slack_element_may_have_any_value_for_its_type():
+    assert (await from_slack(attachments=[{"fields": [{"type": [1]}]}])).text == "[Left out: a Slack [1]]"
+
+
+async def test_a_shared_slack_message_that_names_the_bot_may_have_any_elements():
+    elements = ["a", {"type": "user"}, {"text": {}}, {"type": "b", "elements": 1}, {"type": "text", "text": "rye"}]
+    blocks = [{"type": "rich_text", "elements": [{"type": "rich_text_section", "elements": elements}]}]
+    event = await from_slack(
+        attachments=[{"is_share": True, "ts": "1.2", "author_id": "UBOT", "author_name": "talaria", "blocks": blocks}]
+    )
+    assert event.quote.text == "rye"
+
+
+@pytest.mark.parametrize("kind", ["poll_result", "call", "recipient_add", "guild_incident_alert_mode_enabled"])
+def test_a_discord_notice_that_the_sdk_cannot_word_is_named(kind):
+    state = Mock(**{"store_user.return_value": Mock(id=5, display_name="Ana")})
+    data = {"id": "1", "type": discord.MessageType[kind].value, "content": "x", "author": {"id": "5"}, "mentions": []}
+    message = discord.Message(state=state, channel=Mock(guild=None), data=data)
+    assert parse_quote(message, 1).text == f"[Left out: a Discord notice of the kind {kind.replace('_', ' ')}]"
