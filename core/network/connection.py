@@ -13,7 +13,7 @@ from core.network import credentials
 from core.network.certificates import CertificateAuthority
 from core.network.credentials import SecretInResponse, SignedRequest
 from core.network.downloads import Download
-from core.network.http_stream import CHUNK_BYTES, HttpStream
+from core.network.http_stream import CHUNK_BYTES, MAX_HEAD_BYTES, HttpStream
 from core.network.permissions import Refused
 from core.network.policy import ConnectionPolicy, ResponseListener
 from core.network.queries import MAX_QUERY_BYTES
@@ -87,7 +87,7 @@ class Connection:
             return False
         self._tunnel = ("http" if endpoint.port == 80 else "https"), endpoint
         await client.send(established)
-        client.state = h11.Connection(h11.SERVER)
+        client.state = h11.Connection(h11.SERVER, MAX_HEAD_BYTES)
         if self._tunnel[0] == "https":
             try:
                 await client.writer.start_tls(self._authority.server_context(endpoint.host))
