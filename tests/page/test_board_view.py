@@ -1,5 +1,6 @@
 """On the board, no action is refused or changed in silence, and no typed text is lost."""
 
+import asyncio
 import re
 
 from playwright.async_api import expect
@@ -30,6 +31,29 @@ async def lose_next_answer(page, command):
         await route.abort()
 
     await page.route(f"**/api/kanban/{command}", drop, times=1)
+
+
+async def test_a_new_card_takes_the_focus_unless_the_person_has_moved_on(world, kanban):
+    may_answer = asyncio.Event()
+
+    async def hold(route):
+        await may_answer.wait()
+        await route.continue_()
+
+    async with open_page(world) as page:
+        await press(page, "New card")
+        await submit(page, "Create", {"Title": "First"})
+        await expect(page.locator(".card-link")).to_be_focused()
+
+        await page.route("**/api/kanban/columns*", hold)
+        await press(page, "New card")
+        await submit(page, "Create", {"Title": "Second"})
+        await page.locator("#search").click()
+        may_answer.set()
+        await expect(card_titles(page, "Ready")).to_have_count(2)
+        await kanban.create("Third")  # once this shows, the redraws for the second card are over
+        await expect(card_titles(page, "Ready")).to_have_count(3)
+        await expect(page.locator("#search")).to_be_focused()
 
 
 async def test_a_form_keeps_all_that_was_typed(world, kanban):

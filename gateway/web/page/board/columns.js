@@ -1,6 +1,6 @@
 // The board's columns, each a page of cards at a time.
 
-import { refresh } from "../shell/live.js";
+import { refresh, refreshAndFocus } from "../shell/live.js";
 import { fill, h, keepingFocus } from "../ui/dom.js";
 import { compact, count, titled } from "../ui/format.js";
 import { empty } from "../ui/lists.js";
@@ -51,9 +51,8 @@ function jumpButton({ name, count: total }) {
 
 async function turnPage(name, skip) {
   skipped[name] = skip;
-  await refresh();
   const list = sectionOf(name).lastChild;
-  list.querySelector(".card-link")?.focus();
+  await refreshAndFocus(() => list.querySelector(".card-link")?.focus());
   list.scrollTop = 0;
 }
 

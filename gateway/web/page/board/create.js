@@ -1,7 +1,7 @@
 // The forms for a new card and a new swarm.
 
 import { Unreachable } from "../shell/api.js";
-import { refresh } from "../shell/live.js";
+import { refreshAndFocus } from "../shell/live.js";
 import { linkTo } from "../shell/route.js";
 import { ask } from "../ui/dialog.js";
 import { h } from "../ui/dom.js";
@@ -51,11 +51,12 @@ function sendingOnce(command, idOf) {
 }
 
 /** Scrolls to a new card, if it is on its column's page. */
-async function reveal(id) {
+function reveal(id) {
   if (!id) return;
-  await refresh();
-  findCardLink(id)?.scrollIntoView({ inline: "center", block: "nearest" });
-  findCardLink(id)?.focus();
+  refreshAndFocus(() => {
+    findCardLink(id)?.scrollIntoView({ inline: "center", block: "nearest" });
+    findCardLink(id)?.focus();
+  });
 }
 
 export function newCard() {

@@ -26,6 +26,16 @@ export function refresh() {
   return queued;
 }
 
+let presses = 0;
+for (const type of ["pointerdown", "keydown"]) addEventListener(type, () => presses++, { capture: true });
+
+/** Redraws, and then calls `moveFocus`, unless the person has gone on to something else while the server answered. */
+export async function refreshAndFocus(moveFocus) {
+  const before = presses;
+  await refresh();
+  if (presses === before) moveFocus();
+}
+
 let interruption = new AbortController();
 
 /** Ends the current wait, because the URL has changed or the tab was hidden or shown. */
