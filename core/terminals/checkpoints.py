@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
-import shutil
 import time
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -44,7 +43,9 @@ class Checkpoints:
         key = (directory, run)
         async with self._locks[key]:
             if key not in self._failures:
-                self._failures[key] = await self._take(profile, directory, reason)
+                # Stopping the run cannot stop the thread that writes, so the store must stay locked until that ends.
+                taking = self._services.tasks.start(self._take(profile, directory, reason))
+                self._failures[key] = await asyncio.shield(taking)
             if len(self._failures) > MAX_REMEMBERED_RUNS:
                 del self._failures[next(iter(self._failures))]
             return self._failures.get(key, "")
@@ -73,7 +74,7 @@ class Checkpoints:
     async def clear(self, profile: Profile) -> None:
         for store in list_stores(profile):
             async with self._lock(store):
-                await asyncio.to_thread(shutil.rmtree, store.path, ignore_errors=True)
+                await asyncio.to_thread(store.delete)
 
     async def _take(self, profile: Profile, directory: Path, reason: str) -> str:
         try:
@@ -129,4 +130,4 @@ async def _free_space(store: SnapshotStore) -> None:
     if store.snapshots():
         await asyncio.to_thread(delete_unused_objects, store)
     else:
-        await asyncio.to_thread(shutil.rmtree, store.path, ignore_errors=True)
+        await asyncio.to_thread(store.delete)

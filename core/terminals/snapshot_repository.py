@@ -18,6 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from dulwich.diff_tree import TreeChange, tree_changes
+from dulwich.file import FileLocked
 from dulwich.object_store import DiskObjectStore
 from dulwich.objects import Blob, ObjectID, Tree, TreeEntry
 from dulwich.patch import write_object_diff
@@ -182,9 +183,7 @@ class SnapshotRepository:
                         data = file.read(status.st_size) or b""
         except OSError:
             return None
-        blob = Blob.from_string(data)
-        objects.add_object(blob)
-        return blob.id.decode()
+        return _save_object(objects, Blob.from_string(data))
 
     def _remove(self, path: str) -> None:
         """Delete a file, and then the folders that this leaves empty."""
@@ -263,8 +262,16 @@ def _save_tree(objects: DiskObjectStore, folder: str, listing: _Listing, index: 
     tree = Tree()
     for name, status in listing.items():
         tree.add(os.fsencode(name), _git_mode(status.st_mode), ObjectID(index[folder + name][:_ID_LENGTH].encode()))
-    objects.add_object(tree)
-    return tree.id.decode()
+    return _save_object(objects, tree)
+
+
+def _save_object(objects: DiskObjectStore, item: Blob | Tree) -> str:
+    try:
+        objects.add_object(item)
+    except FileLocked as locked:  # this process holds the store's lock, so a killed one left that file
+        Path(os.fsdecode(locked.lockfilename)).unlink()
+        objects.add_object(item)
+    return item.id.decode()
 
 
 def _open_objects(store: SnapshotStore) -> contextlib.closing[DiskObjectStore]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -49,6 +50,12 @@ class SnapshotStore:
 
     def drop(self, snapshot: Snapshot) -> None:
         (self.path / "snapshots" / f"{snapshot.ref}.json").unlink()
+
+    def delete(self) -> None:
+        """Delete the store. What refers to the objects goes first, so that a kill leaves no reference to a lost one."""
+        (self.path / "index.json").unlink(missing_ok=True)
+        shutil.rmtree(self.path / "snapshots", ignore_errors=True)
+        shutil.rmtree(self.path, ignore_errors=True)
 
     def size(self) -> int:
         return sum(file.stat().st_size for file in (self.path / "objects").rglob("*") if file.is_file())

@@ -1,16 +1,22 @@
+import asyncio
 import random
+import shutil
 import subprocess
+import threading
 import time
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
 import pytest
+from dulwich.objects import Blob
 
 from core.base.errors import UserError
 from core.base.text import plain_text
 from core.builtin.commands import checkpoints, rollback
 from core.commands.command import CommandContext
+from core.storage import file_locks
 from core.terminals import snapshot_repository
+from core.terminals.checkpoints import Checkpoints
 from core.terminals.snapshots import store_of
 from tests.world.tool_rig import ANA, BEN, SECRET, ToolRig
 
@@ -166,6 +172,44 @@ async def test_the_agent_is_told_when_no_checkpoint_could_be_taken(rig, monkeypa
     agent = await rig.agent()
     assert (await agent.risk("terminal", command="rm -r a")).place.undo is None
     assert "No checkpoint was taken" in await agent.sh("rm -r a")
+
+
+async def test_a_kill_while_a_file_was_being_saved_does_not_stop_the_next_checkpoint(rig):
+    await run_turn(rig, "echo notes >a")
+    name = Blob.from_string(b"notes\n").id.decode()
+    left = store_of(rig.services.profile, rig.workspace).path / "objects" / name[:2] / f"{name[2:]}.lock"
+    left.parent.mkdir(exist_ok=True)
+    left.write_bytes(b"half")
+    await run_turn(rig, "rm a")
+    assert contents(rig.workspace) == {}
+    await run_command(rig, rollback.rollback, 1)
+    assert (rig.workspace / "a").read_text() == "notes\n"
+
+
+async def test_a_kill_while_checkpoints_are_cleared_does_not_spoil_the_next(rig, monkeypatch):
+    monkeypatch.setattr(snapshot_repository, "_CLOCK_TICK_NS", 0)
+    await run_turn(rig, "echo notes >a; sleep 0.02")
+    await run_turn(rig, "true")
+    store, rmtree = store_of(rig.services.profile, rig.workspace), shutil.rmtree
+    with monkeypatch.context() as patch:  # the kill comes when the objects have gone
+        patch.setattr(shutil, "rmtree", lambda path, **_: rmtree(path / "objects" if path == store.path else path))
+        await run_command(rig, checkpoints.clear, force=True)
+    await run_turn(rig, "rm a")
+    await run_command(rig, rollback.rollback, 1)
+    assert (rig.workspace / "a").read_text() == "notes\n"
+
+
+async def test_the_store_stays_locked_while_a_stopped_runs_checkpoint_is_written(rig, monkeypatch):
+    began, may_end = threading.Event(), threading.Event()
+    monkeypatch.setattr(snapshot_repository.SnapshotRepository, "take", lambda *_: (began.set(), may_end.wait()))
+    run = asyncio.create_task(Checkpoints(rig.services).take_once(rig.services.profile, rig.workspace, 1, "test"))
+    try:
+        await asyncio.to_thread(began.wait)
+        run.cancel()
+        await asyncio.wait([run])
+        assert file_locks.is_locked(store_of(rig.services.profile, rig.workspace).path.with_suffix(".lock"))
+    finally:
+        may_end.set()
 
 
 async def test_a_link_is_saved_and_restored_as_a_link(rig):
