@@ -31,7 +31,7 @@ from core.terminals.terminals import Terminals
 MAX_COMMAND_OUTPUT_LENGTH = 800  # of `setup` and `test`
 
 # Each script starts with this. It replaces the settings, which a worker could have filled with programs to run, and
-# removes the lock that a killed git leaves. It also undoes what `test` has written, which must stay out of the commits.
+# removes the locks that a killed git leaves. It also undoes what `test` wrote, which must stay out of the commits.
 _PRELUDE = r"""
 set -e
 cd -- "$1"
@@ -39,7 +39,8 @@ export GIT_DIR="$PWD/.git" GIT_CONFIG_GLOBAL=/dev/null GIT_CONFIG_NOSYSTEM=1 LC_
 git() { command git -c core.hooksPath=/dev/null -c gc.auto=0 -c maintenance.auto=false "$@"; }
 commit_all() { git add --all; git diff --cached --quiet || git commit --quiet --message "$1"; }
 mkdir -p .git/info
-rm -f .git/config .git/commondir .git/index.lock .git/HEAD.lock
+rm -f .git/config .git/commondir .git/*.lock
+[ ! -d .git/refs ] || find .git/refs -name '*.lock' -exec rm {} +
 printf '%s\n' "$2" >.git/config
 if [ -e .git/testing ]; then git reset --quiet --hard; git clean --quiet --force -d; rm .git/testing; fi
 shift 2
@@ -57,7 +58,6 @@ _RECEIVE_OBJECTS = "git init --quiet --template=; tar -xof - -C .git"
 # Prints "new" if the checkout has never been prepared to the end, and then starts the branch $1 at the commit $2.
 _START_BRANCH = """
 rm -rf .git/refs/remotes .git/logs/refs/remotes  # a deleted branch `a` would be in the way of a new `a/b`
-find .git/refs -name '*.lock' -exec rm {} +
 git update-ref --stdin
 [ -e .git/prepared ] || { git checkout --quiet --force -B "$1" "$2"; echo new; }
 """

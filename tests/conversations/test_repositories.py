@@ -324,6 +324,15 @@ async def test_a_misled_worker_gets_neither_the_token_nor_the_mirror_nor_a_progr
 
 
 @telegram
+async def test_the_locks_of_a_killed_git_do_not_stop_the_pull_request(world, shop):
+    ana = world.admin()
+    world.model.will(works('echo late > late; touch .git/index.lock ".git/$(git symbolic-ref HEAD).lock"'))
+    await ana.says("/kanban create Fix --repo shop --assignee default")
+    await ana.sees("Draft pull request")
+    assert shop.read(shop.pulls()[0]["head"]["ref"], "late") == "late\n"
+
+
+@telegram
 async def test_commits_that_hold_a_secret_are_not_pushed(world, shop):
     ana, token = world.admin(), shop.server.token
     world.model.will(works(f"echo {token[:20]}''{token[20:]} > key; git add .; git commit -qm Key; git rm -q key"))
