@@ -268,7 +268,12 @@ class Delivery:
             parts = await self._render(group)
         if self._layout.form is Form.FILE:
             await group.cancel_recorded_send()
-        return {part: content for part, content in parts.items() if content not in self._refused_files}
+        # Only files are looked up, because hashing a text reads all of its marks.
+        return {
+            part: content
+            for part, content in parts.items()
+            if not (isinstance(content, Path) and content in self._refused_files)
+        }
 
     async def _render_counting_crashes(self, group: MessageGroup) -> Parts:
         has_markup = self.message.markdown or self.message.body.marks
