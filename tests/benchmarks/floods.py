@@ -51,7 +51,7 @@ def words_of(number):
 
 
 def answer(request):
-    words = words_of(re.search(r"question (\d+)", request.last)[1])
+    words = words_of(re.findall(r"question (\d+)", request.last)[-1])  # the room's other questions come first
     return say(*(chunk for word in words for chunk in (WORD_SECONDS, word)))
 
 
