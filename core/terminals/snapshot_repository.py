@@ -126,7 +126,7 @@ class SnapshotRepository:
         if new != old:
             draft = self.store.path / "index.new"
             draft.write_text(json.dumps(new))
-            draft.replace(self.store.path / "index.json")
+            draft.replace(self.store.index_file)
         return new[""][:_ID_LENGTH], unsaved
 
     def _scan(self) -> tuple[dict[str, _Listing], list[str]]:
@@ -281,7 +281,7 @@ def _open_objects(store: SnapshotStore) -> contextlib.closing[DiskObjectStore]:
 def _read_index(store: SnapshotStore) -> _Index:
     """The index is only a cache, which saves reading the files that have not changed."""
     try:
-        index: _Index = json.loads((store.path / "index.json").read_bytes())
+        index: _Index = json.loads(store.index_file.read_bytes())
     except (FileNotFoundError, ValueError):
         return {}
     return index

@@ -33,6 +33,10 @@ class SnapshotStore:
     def directory(self) -> str:
         return os.fsdecode((self.path / "directory").read_bytes())
 
+    @property
+    def index_file(self) -> Path:
+        return self.path / "index.json"
+
     def create(self, directory: Path) -> None:
         (self.path / "objects").mkdir(mode=0o700, parents=True, exist_ok=True)
         (self.path / "directory").write_bytes(os.fsencode(directory))
@@ -53,7 +57,7 @@ class SnapshotStore:
 
     def delete(self) -> None:
         """Delete the store. What refers to the objects goes first, so that a kill leaves no reference to a lost one."""
-        (self.path / "index.json").unlink(missing_ok=True)
+        self.index_file.unlink(missing_ok=True)
         shutil.rmtree(self.path / "snapshots", ignore_errors=True)
         shutil.rmtree(self.path, ignore_errors=True)
 
