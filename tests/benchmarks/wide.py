@@ -86,12 +86,15 @@ class Bench:
         async with self.timing(f"{platform}: a turn"):
             await person.asks("hi")
         for size in (20_000, 200_000):
-            text = PARAGRAPH * (size // len(PARAGRAPH))
+            end = f"End of {size}."
+            text = PARAGRAPH * (size // len(PARAGRAPH)) + end
             chunks = [chunk for at in range(0, len(text), size // 100) for chunk in (text[at : at + size // 100], 0.02)]
             self.world.model.will(say(*chunks))
             async with self.timing(f"{platform}: {size:,} characters over 2 s"):
                 await person.asks("write at length")
-                await self.world.settled()  # the end may be in a file
+                await self.world.settled()
+            last = person.room.messages[-1]
+            assert end in last.text or any(end.encode() in file for file in last.files.values())
             await person.asks("/new --yes")
 
     async def commands(self, person, label):
