@@ -13,9 +13,10 @@ from importlib import import_module
 from core.base.errors import UserError
 from core.base.loose_json import parse_json_object
 from core.models.answer_builder import AnswerBuilder
+from core.models.errors import ModelError, OverBudget
 from core.models.http_stream import MAX_BODY_BYTES, MAX_STREAM_BYTES
 from core.models.meter import UsageMeter
-from core.models.model import Delta, ModelError, OverBudget, TextDelta
+from core.models.model import Delta, TextDelta
 from core.models.provider_errors import ProviderError
 from core.models.providers import Endpoint
 from core.models.sse import SseParser

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from core.base.errors import ConfigError
 from core.kanban.cards import rules, subscriptions
-from core.kanban.cards.card import DEFAULT_BOARD
 from core.kanban.cards.reasons import EndReason
 from core.kanban.cards.transaction import Actor, Board, BoardTx
+from core.kanban.folders import DEFAULT_BOARD
 from core.kanban.service import BoardService
 from core.platforms.types import Address, Caller
 from core.services import Services

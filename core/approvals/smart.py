@@ -4,9 +4,10 @@ import json
 import logging
 
 from core.approvals.audit import AuditEntry
+from core.models.errors import ModelError
 from core.models.factory import ModelFactory
 from core.models.messages import User
-from core.models.model import ModelError, ModelRequest
+from core.models.model import ModelRequest
 from core.runs.execution import Execution
 
 log = logging.getLogger(__name__)

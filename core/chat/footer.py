@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 from core.base.text import Phrase, Text, code, italic, join_text
 from core.chat.progress import CallStatus, format_duration
 from core.models import ledger
+from core.models.errors import ModelError
 from core.models.factory import ModelFactory
 from core.models.messages import Assistant
-from core.models.model import ModelError
 from core.runs.choices import model_of, profile_of
 from core.runs.run import Run
 from core.services import Services

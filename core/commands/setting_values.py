@@ -11,7 +11,7 @@ from core.commands.command import CommandContext
 from core.commands.grammar import did_you_mean
 from core.models.ledger import format_dollars
 from core.settings.profiles import Profile
-from core.tools import selection
+from core.tools import toolset_names
 
 if TYPE_CHECKING:
     from core.settings.models import BudgetLimit
@@ -21,10 +21,10 @@ def parse_toolsets(profile: Profile, typed: str, ignored: tuple[str, ...] = ()) 
     """Split toolset names at spaces and commas. Raises `UserError` for an unknown one."""
     names = typed.replace(",", " ").split()
     for name in names:
-        if not selection.expand(profile, [name]) and name.lower() not in ignored:
-            if name.lower() in selection.ONLY_IN_HERMES:
+        if not toolset_names.expand(profile, [name]) and name.lower() not in ignored:
+            if name.lower() in toolset_names.ONLY_IN_HERMES:
                 raise UserError("{name} is a Hermes toolset that Talaria does not have.", name=name)
-            hint = did_you_mean(name, sorted(selection.expand(profile, ["all"])))
+            hint = did_you_mean(name, sorted(toolset_names.expand(profile, ["all"])))
             raise UsageError("There is no toolset {name}.{hint}", name=name, hint=hint)
     return names
 

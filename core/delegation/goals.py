@@ -12,8 +12,8 @@ from core.base.text import Phrase, Text
 from core.chat import turns
 from core.chat.source import ChatSource
 from core.delegation import judge
+from core.models.errors import ModelError
 from core.models.messages import Assistant, User
-from core.models.model import ModelError
 from core.platforms.types import Post
 from core.runs.observer import RunObserver
 from core.runs.run import Run, RunResult, SourceKind

@@ -11,7 +11,7 @@ from core.models.messages import User
 from core.models.model import DELEGATED, ModelChoice
 from core.runs.run import RunSpec, SourceKind
 from core.settings.section import NameList
-from core.tools import selection
+from core.tools import toolset_names
 from core.tools.registry import ToolRegistry
 
 if TYPE_CHECKING:
@@ -66,8 +66,8 @@ def _toolsets(execution: Execution, task: Task) -> frozenset[str]:
     own = execution.services.get(ToolRegistry).toolsets(execution) - set(execution.spec.extra_toolsets)
     if not task.toolsets:
         return own
-    if not (narrowed := own & selection.expand(execution.profile, task.toolsets)):
+    if not (narrowed := own & toolset_names.expand(execution.profile, task.toolsets)):
         raise UserError("You have none of those toolsets. Yours are: {names}.", names=", ".join(sorted(own)))
     if execution.profile.settings.delegation.inherit_mcp_toolsets:
-        return narrowed | selection.mcp_toolsets(own)
+        return narrowed | toolset_names.mcp_toolsets(own)
     return narrowed

@@ -5,9 +5,10 @@ import re
 from core.base.errors import UsageError, UserError
 from core.kanban.cards import attempts
 from core.kanban.cards.attempts import ExitKind
-from core.kanban.cards.card import DEFAULT_BOARD, Json
+from core.kanban.cards.card import Json
 from core.kanban.cards.reasons import EndReason
 from core.kanban.cards.transaction import BoardTx
+from core.kanban.folders import DEFAULT_BOARD
 from core.storage.dialect import assignments_sql, fetch_column, fetch_value, insert
 
 

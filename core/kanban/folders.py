@@ -6,7 +6,8 @@ from pathlib import Path
 
 from core.base.files import remove_folder, replace_file
 from core.base.home import Home
-from core.kanban.cards.card import DEFAULT_BOARD
+
+DEFAULT_BOARD = "default"
 
 
 @dataclass(frozen=True)

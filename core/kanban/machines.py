@@ -2,10 +2,9 @@
 
 import json
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from core.base.durations import DAY
-from core.kanban.cards.card import Json
 from core.storage.dialect import AsyncTx, fetch_column, insert
 
 _RETENTION_SECONDS = 30 * DAY
@@ -40,7 +39,7 @@ async def list_seen_since(tx: AsyncTx, moment: float) -> list[str]:
     return await fetch_column(tx, "SELECT DISTINCT machine FROM dispatchers WHERE due_at > $1", moment)
 
 
-async def list_dispatchers(tx: AsyncTx) -> list[Json]:
+async def list_dispatchers(tx: AsyncTx) -> list[dict[str, Any]]:
     return [
         {
             "machine": row["machine"],

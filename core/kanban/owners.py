@@ -10,8 +10,8 @@ from dataclasses import replace
 from functools import partial
 
 from core.kanban.cards import rules
-from core.kanban.cards.card import DEFAULT_BOARD
 from core.kanban.cards.transaction import Board, BoardTx
+from core.kanban.folders import DEFAULT_BOARD
 from core.kanban.service import BoardService
 from core.platforms.types import Address, Caller, Role
 from core.services import Services

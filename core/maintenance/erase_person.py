@@ -11,8 +11,8 @@ from core.base.text import Phrase, Text, code
 from core.cron import firings
 from core.history import kept
 from core.kanban.cards import rules
-from core.kanban.cards.card import DEFAULT_BOARD
 from core.kanban.cards.transaction import Board
+from core.kanban.folders import DEFAULT_BOARD
 from core.kanban.service import BoardService
 from core.maintenance.erase_sessions import EraseResult, erase
 from core.maintenance.revoke_user import stop_user_work

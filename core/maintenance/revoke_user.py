@@ -5,8 +5,8 @@ from dataclasses import replace
 from core.chat import turns
 from core.cron import heartbeats, jobs
 from core.kanban.cards import rules
-from core.kanban.cards.card import DEFAULT_BOARD
 from core.kanban.cards.transaction import Board
+from core.kanban.folders import DEFAULT_BOARD
 from core.kanban.service import BoardService
 from core.runs import rows
 from core.runs.run import STOPPED

@@ -8,18 +8,9 @@ from typing import Any
 
 from core.base.text import replace_lone_surrogates, truncate_line
 from core.models import families
+from core.models.errors import CallWrittenAsText, EmptyAnswer, ModelError, RetryableError
 from core.models.messages import Assistant, ToolCall, Usage
-from core.models.model import (
-    CallWrittenAsText,
-    DeltaListener,
-    EmptyAnswer,
-    ModelError,
-    ModelRequest,
-    ReasoningDelta,
-    Restart,
-    RetryableError,
-    TextDelta,
-)
+from core.models.model import DeltaListener, ModelRequest, ReasoningDelta, Restart, TextDelta
 from core.models.provider_errors import MAX_MESSAGE_LENGTH
 from core.models.providers import Endpoint
 from core.models.thinking import ThinkFilter

@@ -8,8 +8,9 @@ from zoneinfo import ZoneInfo
 from core.base.text import Phrase, Text, code, join_text
 from core.models import accounts, ledger
 from core.models.accounts import Total
+from core.models.errors import OverBudget, OverRunBudget
 from core.models.messages import Usage
-from core.models.model import OverBudget, OverRunBudget, Payer
+from core.models.model import Payer
 from core.platforms.audience import Audience
 from core.services import Services
 from core.settings.effective import effective_settings

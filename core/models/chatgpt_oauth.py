@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from core.models.credentials import auth_file, load_tokens, save_tokens, signed_out_error
-from core.models.model import ModelError, RetryableError
+from core.models.errors import ModelError, RetryableError
 from core.services import Services
 from core.settings.profiles import Profile
 from core.storage import file_locks

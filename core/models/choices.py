@@ -4,7 +4,8 @@ import hashlib
 
 from core.base.text import code
 from core.models import presets, providers
-from core.models.model import ModelChoice, ModelError
+from core.models.errors import ModelError
+from core.models.model import ModelChoice
 from core.models.providers import MOA
 from core.platforms.types import Caller
 from core.settings.models import ModelConfig

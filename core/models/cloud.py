@@ -7,7 +7,7 @@ from typing import NamedTuple
 from core.base.files import expand_user
 from core.base.loose_json import parse_json_object
 from core.base.text import code
-from core.models.model import ModelError
+from core.models.errors import ModelError
 from core.settings.profiles import Profile
 
 BEDROCK, VERTEX, AZURE = NAMES = ("bedrock", "vertex", "azure-foundry")

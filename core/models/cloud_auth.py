@@ -11,7 +11,7 @@ from typing import Any
 
 from core.base.text import code, truncate_line
 from core.models import cloud
-from core.models.model import ModelError, RetryableError
+from core.models.errors import ModelError, RetryableError
 from core.models.provider_errors import MAX_MESSAGE_LENGTH
 from core.models.providers import Endpoint
 from core.services import Services

@@ -7,7 +7,7 @@ from typing import Any
 from core.base.files import replace_file
 from core.base.home import DEFAULT_PROFILE, Home
 from core.base.text import code
-from core.models.model import ModelError
+from core.models.errors import ModelError
 
 CODEX = "openai-codex"
 

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import httpx
 
 from core.models import budgets, ledger, tokens
+from core.models.errors import ModelUnavailable
 from core.models.messages import Usage
-from core.models.model import ModelChoice, ModelUnavailable, Payer
+from core.models.model import ModelChoice, Payer
 from core.models.provider_errors import ProviderError
 from core.services import Services
 from core.settings.chat import EmbeddingService

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from core.models import presets, providers
-from core.models.model import DELEGATED, Model, ModelChoice, ModelError, Payer
+from core.models.errors import ModelError
+from core.models.model import DELEGATED, Model, ModelChoice, Payer
 from core.models.remote import RemoteModel
 from core.models.reprompting import RepromptingModel
 from core.models.wrappers import FallbackModel, RetryingModel, TimeoutModel

@@ -11,7 +11,7 @@ import pydantic_core
 
 from core.base.http import ConnectionPool
 from core.models.answer_builder import AnswerBuilder
-from core.models.model import RetryableError
+from core.models.errors import RetryableError
 from core.models.provider_errors import ProviderError
 from core.models.providers import Endpoint
 from core.models.sse import SseParser

@@ -1,4 +1,4 @@
-"""The `Model` protocol, with its requests, stream deltas and errors.
+"""The `Model` protocol, with its requests and stream deltas.
 
 Retries, fallback, timeouts and mixtures are models that wrap other models.
 """
@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
 
-from core.base.errors import UserError
 from core.base.text import Text
 from core.models.messages import Assistant, Message, Usage
 from core.platforms.audience import Audience
@@ -114,40 +113,6 @@ DeltaListener = Callable[[Delta], None]
 
 def ignore_delta(delta: Delta) -> None:
     """The default listener, which does nothing."""
-
-
-class ModelError(UserError):
-    """A model call failed. The message gives the provider's reason in a form that a person can act on."""
-
-
-class ModelUnavailable(ModelError):
-    """The provider is down, rate-limited or out of quota. The request itself is not at fault."""
-
-
-class RetryableError(ModelUnavailable):
-    """A temporary failure: the same request may succeed if it is sent again."""
-
-    retry_after: float | None = None  # the delay in seconds that the provider asked for
-
-
-class EmptyAnswer(RetryableError):
-    """The model ended its answer properly, but with no text and no tool calls."""
-
-
-class CallWrittenAsText(ModelError):
-    """The answer is a tool call in the model's own markup, which its server should have parsed."""
-
-
-class ContextOverflow(ModelError):
-    """The prompt is larger than the model's context window."""
-
-
-class OverBudget(ModelError):
-    """A budget does not allow the call, so nothing was sent."""
-
-
-class OverRunBudget(OverBudget):
-    """The run has used up its own budget, so waiting for the next day will not help."""
 
 
 class Model(Protocol):

@@ -5,7 +5,7 @@ import logging
 from core.base.text import Phrase, Text, code
 from core.models import providers
 from core.models.credentials import CODEX, signed_out_error
-from core.models.model import ModelError
+from core.models.errors import ModelError
 from core.models.providers import MOA
 from core.settings.models import MalformedPreset, ModelConfig, Preset
 from core.settings.profiles import Profile

@@ -10,7 +10,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any, Self
 
 from core.base.text import replace_lone_surrogates, truncate_line
-from core.models.model import ContextOverflow, ModelError, ModelUnavailable, RetryableError
+from core.models.errors import ContextOverflow, ModelError, ModelUnavailable, RetryableError
 from core.settings.models import EFFORTS
 
 MAX_MESSAGE_LENGTH = 400

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from core.base.text import code
 from core.models import cloud
 from core.models.credentials import CODEX, auth_file, load_tokens
-from core.models.model import ModelError
+from core.models.errors import ModelError
 from core.settings.models import ModelConfig, NamedProvider, ProviderConnection
 from core.settings.profiles import Profile
 

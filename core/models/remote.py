@@ -12,13 +12,14 @@ from core.models.answer_builder import AnswerBuilder
 from core.models.auth import Auth
 from core.models.chatgpt_oauth import ChatGptAuth
 from core.models.credentials import CODEX
+from core.models.errors import ModelError
 from core.models.history_repair import repair_history
 from core.models.image_refusals import ImageSelection, ImageVerdicts
 from core.models.images import has_images, insert_images, limit_images
 from core.models.listing import ModelServer, find_successor
 from core.models.messages import Assistant, Message
 from core.models.meter import UsageMeter
-from core.models.model import DeltaListener, ModelChoice, ModelError, ModelRequest, UsageDelta, ignore_delta
+from core.models.model import DeltaListener, ModelChoice, ModelRequest, UsageDelta, ignore_delta
 from core.models.provider_errors import ProviderError
 from core.models.providers import PROVIDERS, Endpoint
 from core.models.windows import ContextWindows

@@ -2,16 +2,9 @@
 
 from dataclasses import replace
 
+from core.models.errors import CallWrittenAsText, EmptyAnswer, ModelError
 from core.models.messages import Assistant, ToolResult
-from core.models.model import (
-    CallWrittenAsText,
-    DeltaListener,
-    EmptyAnswer,
-    ModelError,
-    ModelRequest,
-    Restart,
-    ignore_delta,
-)
+from core.models.model import DeltaListener, ModelRequest, Restart, ignore_delta
 from core.models.wrappers import ModelWrapper
 
 EMPTY_NOTE = "[Your answer was empty. Continue the task, or if it is done, say so in a sentence.]"

@@ -7,8 +7,9 @@ import httpx
 
 from core.base.text import code, replace_lone_surrogates
 from core.models import budgets, ledger, tokens
+from core.models.errors import ModelError, ModelUnavailable
 from core.models.messages import Usage
-from core.models.model import ModelChoice, ModelError, ModelUnavailable, Payer
+from core.models.model import ModelChoice, Payer
 from core.models.provider_errors import ProviderError
 from core.models.providers import provider_for_url
 from core.models.wire import drop_empty

@@ -12,9 +12,10 @@ from typing import NamedTuple
 from core.base.text import code
 from core.models import catalogue, tokens
 from core.models.credentials import CODEX
+from core.models.errors import ContextOverflow
 from core.models.listing import ModelServer
 from core.models.messages import Usage
-from core.models.model import ContextOverflow, ModelRequest
+from core.models.model import ModelRequest
 from core.models.providers import Endpoint
 from core.services import Services
 

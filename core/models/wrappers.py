@@ -8,19 +8,9 @@ from functools import partial
 
 from core.base.retry import Backoff
 from core.base.text import Text, lines
+from core.models.errors import ModelError, ModelUnavailable, OverRunBudget, RetryableError
 from core.models.messages import Assistant
-from core.models.model import (
-    DeltaListener,
-    Model,
-    ModelChoice,
-    ModelError,
-    ModelRequest,
-    ModelUnavailable,
-    OverRunBudget,
-    Restart,
-    RetryableError,
-    ignore_delta,
-)
+from core.models.model import DeltaListener, Model, ModelChoice, ModelRequest, Restart, ignore_delta
 from core.storage.tasks import retry_storage
 
 log = logging.getLogger(__name__)

@@ -17,7 +17,7 @@ from weakref import WeakSet
 from core.base.errors import UNEXPECTED_ERROR, UserError
 from core.base.faults import is_host_fault
 from core.base.text import Phrase
-from core.models.model import ModelUnavailable, OverBudget, OverRunBudget
+from core.models.errors import ModelUnavailable, OverBudget, OverRunBudget
 from core.runs import rows
 from core.runs.questions import Questions
 from core.runs.queue import RunQueue

@@ -17,8 +17,8 @@ from core.base.files import report_write_errors
 from core.base.text import Phrase, Text, block, code, join_text, lines
 from core.commands.command import CommandContext
 from core.kanban.cards import attachments, queries, rules
-from core.kanban.cards.card import DEFAULT_BOARD
 from core.kanban.cards.transaction import Actor, Board, BoardTx
+from core.kanban.folders import DEFAULT_BOARD
 from core.kanban.service import BoardService
 from core.platforms.audience import TEAM, Audience
 from core.platforms.types import Address

@@ -6,7 +6,6 @@ from core.platforms.types import Caller
 from core.services import Services
 from core.settings.profiles import Profile
 from core.terminals import landlock
-from core.terminals.confinement.host_support import NO_SANDBOX
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +23,7 @@ class Isolation:
             return backend != "ssh"
         if not (landlock.version() or self._warned):
             self._warned = True
-            log.warning("%s", NO_SANDBOX)
+            log.warning("%s", landlock.NO_SANDBOX)
         return landlock.version() > 0
 
     def is_confined(self, profile: Profile, caller: Caller) -> bool:

@@ -19,6 +19,12 @@ TCP_VERSION = 4
 SCOPES_VERSION = 6
 NAMED_SOCKETS_VERSION = 9
 
+NO_SANDBOX = (
+    "There is no sandbox: it needs Linux 5.19 with Landlock enabled, on x86-64 or ARM64. Members get no shell, and"
+    " every command of an admin's asks. The docker backend works without it."
+)
+
+
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _OUT_OF_REACH = (FileNotFoundError, NotADirectoryError, PermissionError)
 _CONNECT_TCP = 0b10

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from core.base.discovery import find_instances
 from core.services import Services
-from core.tools import selection
+from core.tools import selection, toolset_names
 from core.tools.index import read_index
 from core.tools.mcp.servers import McpConnections
 from core.tools.mcp.sign_in_tool import mcp_sign_in
@@ -45,7 +45,7 @@ class ToolRegistry:
             and (candidate.available_if is None or candidate.available_if(execution))
         }
         self.mcp.disconnect_stale(execution.profile)
-        names = sorted(name.removeprefix(selection.MCP_PREFIX) for name in selection.mcp_toolsets(toolsets))
+        names = sorted(name.removeprefix(toolset_names.MCP_PREFIX) for name in toolset_names.mcp_toolsets(toolsets))
         servers = [
             await self.mcp.get_for(execution.profile, name, execution.caller.id, execution.audience) for name in names
         ]

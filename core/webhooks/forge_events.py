@@ -4,8 +4,8 @@ import asyncio
 from functools import partial
 
 from core.kanban.cards import pull_requests
-from core.kanban.cards.card import DEFAULT_BOARD
 from core.kanban.cards.transaction import Board
+from core.kanban.folders import DEFAULT_BOARD
 from core.kanban.service import BoardService
 from core.services import Services
 from core.storage.tasks import retry_storage

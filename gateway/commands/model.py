@@ -8,8 +8,9 @@ from core.base.text import Phrase, Text, code, lines
 from core.commands.command import Arg, CommandContext, Reply, Surface, command
 from core.commands.listing import thread_session_note
 from core.models import catalogue, choices, presets, providers
+from core.models.errors import ModelError
 from core.models.factory import ModelFactory
-from core.models.model import ModelChoice, ModelError
+from core.models.model import ModelChoice
 from core.models.remote import RemoteModel
 from core.platforms.types import Button, Role
 from core.sessions import room_agent, sessions

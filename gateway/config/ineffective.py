@@ -9,14 +9,14 @@ from core.base.i18n import translate
 from core.base.text import Phrase, code
 from core.settings.models import SpeechService
 from core.settings.profiles import Profile
-from core.tools import selection
+from core.tools import toolset_names
 from core.tools.web.backend_selection import select_backend
 from gateway.config.diagnostic import Diagnostic, unknown_key, unsupported_key
 
 
 def surface_names(profile: Profile) -> tuple[str, ...]:
     """Return the names that sections such as `platform_toolsets` take as keys."""
-    return (*profile.platforms, selection.CLI)
+    return (*profile.platforms, toolset_names.CLI)
 
 
 def find_ineffective_values(profile: Profile) -> Iterator[Diagnostic]:
@@ -70,18 +70,18 @@ def _unknown_toolsets(profile: Profile) -> Iterator[Diagnostic]:
     lists |= {f"rooms.{key}.toolsets": room.toolsets or () for key, room in settings.rooms.items()}
     lists |= {f"people.{key}.toolsets": person.toolsets or () for key, person in settings.people.items()}
     lists["agent.disabled_toolsets"] = tuple(
-        name for name in settings.agent.disabled_toolsets if name not in selection.ONLY_IN_HERMES
+        name for name in settings.agent.disabled_toolsets if name not in toolset_names.ONLY_IN_HERMES
     )
     # These are valid names even while their servers are disabled.
-    mcp_names = {"mcp", *(prefix + name for name in settings.mcp_servers for prefix in ("", selection.MCP_PREFIX))}
+    mcp_names = {"mcp", *(prefix + name for name in settings.mcp_servers for prefix in ("", toolset_names.MCP_PREFIX))}
     for key, names in lists.items():
         for name in names:
-            if name in mcp_names or selection.expand(profile, [name]):
+            if name in mcp_names or toolset_names.expand(profile, [name]):
                 continue
-            if name in selection.ONLY_IN_HERMES:
+            if name in toolset_names.ONLY_IN_HERMES:
                 yield unsupported_key(f"{key}[{name}]")
             else:
-                matches = get_close_matches(name[:100], selection.expand(profile, ["all"]), n=1, cutoff=0.7)
+                matches = get_close_matches(name[:100], toolset_names.expand(profile, ["all"]), n=1, cutoff=0.7)
                 yield unknown_key(f"{key}[{name}]", matches[0] if matches else "")
 
 

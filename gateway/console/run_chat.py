@@ -23,7 +23,7 @@ from core.services import Services
 from core.settings.profiles import Profile
 from core.terminals.sandbox import check_workspace
 from core.terminals.workspaces import with_tilde, workspace_of
-from core.tools import selection
+from core.tools import toolset_names
 from gateway import VERSION
 from gateway.console.conversation import TerminalChat
 from gateway.console.piped import PipedView
@@ -134,14 +134,15 @@ async def _spec_overrides(services: Services, flags: ChatFlags, has_screen: bool
 
 
 def _toolset_overrides(profile: Profile, names: tuple[str, ...]) -> dict[str, Any]:
-    disabled = selection.expand(profile, profile.settings.agent.disabled_toolsets)
+    disabled = toolset_names.expand(profile, profile.settings.agent.disabled_toolsets)
     for name in names:
-        if not (found := selection.expand(profile, [name])):
-            hint = did_you_mean(name, [*selection.BUILT_IN, *profile.plugins.toolsets, *profile.settings.mcp_servers])
-            raise UsageError("There is no toolset named {name}.{hint}", name=name, hint=hint)
+        if not (found := toolset_names.expand(profile, [name])):
+            known = [*toolset_names.BUILT_IN, *profile.plugins.toolsets, *profile.settings.mcp_servers]
+            raise UsageError("There is no toolset named {name}.{hint}", name=name, hint=did_you_mean(name, known))
         if found <= disabled:
             raise UserError("{name} is under {key}.", name=name, key=code("agent.disabled_toolsets"))
-    extra = selection.expand(profile, names) - selection.toolsets_for_platform(profile, selection.CLI) - disabled
+    usual = toolset_names.toolsets_for_platform(profile, toolset_names.CLI)
+    extra = toolset_names.expand(profile, names) - usual - disabled
     return {"toolsets": names, "extra_toolsets": tuple(sorted(extra))}
 
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from core.base.text import Phrase, Text, bold, code, join_text
 from core.models import ledger
+from core.models.errors import ModelError
 from core.models.factory import ModelFactory
 from core.models.messages import Assistant, User
-from core.models.model import ModelError
 from core.sessions import sessions, transcript
 from core.storage.sqlite import Tx
 from gateway.console.conversation import TerminalChat

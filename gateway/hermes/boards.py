@@ -11,9 +11,9 @@ from pathlib import Path
 
 from core.base.text import Phrase, Text
 from core.kanban.cards import attachments
-from core.kanban.cards.card import DEFAULT_BOARD, STATUSES
+from core.kanban.cards.card import STATUSES
 from core.kanban.cards.creation import DEFAULT_GOAL_TURNS
-from core.kanban.folders import BoardFolders
+from core.kanban.folders import DEFAULT_BOARD, BoardFolders
 from core.kanban.swarm import BLACKBOARD_PREFIX
 from core.platforms.audience import TERMINAL, Audience
 from core.platforms.types import OPERATOR

@@ -13,7 +13,7 @@ from core.models.model import ModelChoice
 from core.platforms.types import OPERATOR, Caller, Role
 from core.sessions import authorization
 from core.storage.sqlite import Tx
-from core.tools.selection import expand
+from core.tools.toolset_names import expand
 from gateway.hermes.migration import (
     Fingerprints,
     HermesRecord,

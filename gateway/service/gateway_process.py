@@ -16,8 +16,8 @@ from core.maintenance import upgrade
 from core.maintenance.former_admins import announce_listed_members
 from core.maintenance.housekeeping import run_housekeeping
 from core.maintenance.indexing import run_indexing
+from core.models.errors import ModelError
 from core.models.factory import ModelFactory
-from core.models.model import ModelError
 from core.services import Services
 from core.sessions.admins import refresh_settings
 from core.settings.root import Settings

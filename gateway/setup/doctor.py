@@ -10,8 +10,9 @@ from core.base.errors import UserError
 from core.base.text import Phrase, Text, code, lines, plain_text
 from core.kanban.service import BoardService
 from core.models import presets, providers
+from core.models.errors import ModelError
 from core.models.messages import User
-from core.models.model import ModelError, ModelRequest, Payer
+from core.models.model import ModelRequest, Payer
 from core.models.remote import RemoteModel
 from core.platforms.types import OPERATOR
 from core.repos.health import check_repository

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from core.tools import selection
+from core.tools import toolset_names
 from gateway.reference import tool_index
 from talaria import api
 from tests.world.gateways import PROJECT
@@ -160,7 +160,7 @@ async def test_kanban_list_loads_no_plugin_and_no_heavy_package(sample_world, sa
 
 
 def test_a_built_in_tool_in_an_unlisted_toolset_is_an_error(monkeypatch):
-    monkeypatch.setattr(selection, "BUILT_IN", selection.BUILT_IN - {"todo"})
+    monkeypatch.setattr(toolset_names, "BUILT_IN", toolset_names.BUILT_IN - {"todo"})
     with pytest.raises(ValueError, match="todo would never be offered"):
         tool_index.render_index()
 

@@ -6,7 +6,7 @@ import pytest
 
 from core.terminals import landlock
 from core.tools.registry import ToolRegistry
-from core.tools.selection import BUILT_IN
+from core.tools.toolset_names import BUILT_IN
 from tests.world.media import picture
 from tests.world.model import Gate, call, calls, raw_call, say
 from tests.world.rig import until

@@ -6,8 +6,8 @@ import pytest
 from yarl import URL
 
 from core.base.http import ConnectionPool
+from core.models.errors import ContextOverflow
 from core.models.messages import Assistant, ToolCall, ToolResult
-from core.models.model import ContextOverflow
 from gateway.setup import local_servers
 from tests.outside import llama
 from tests.world.model import call, say

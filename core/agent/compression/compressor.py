@@ -16,9 +16,10 @@ from core.agent.refresh import refresh_transcript
 from core.base.errors import UserError
 from core.base.text import Phrase
 from core.models import tokens
+from core.models.errors import ContextOverflow
 from core.models.factory import ModelFactory
 from core.models.messages import Assistant
-from core.models.model import ContextOverflow, ModelRequest, Payer
+from core.models.model import ModelRequest, Payer
 from core.platforms.types import Post
 from core.runs.source import source_of
 from core.services import Services

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from core.base.text import shorten
 from core.models import tokens
+from core.models.errors import ContextOverflow, ModelError
 from core.models.messages import Assistant, Message, ToolResult, User
-from core.models.model import ContextOverflow, Model, ModelError, ModelRequest, Payer
+from core.models.model import Model, ModelRequest, Payer
 
 MAX_TOOL_CHARACTERS = 3000
 MAX_WORDS = 1500

@@ -8,8 +8,8 @@ from core.base.errors import UsageError, UserError, admin_required_error
 from core.base.text import Phrase, code, lines
 from core.chat.source import ChatSource
 from core.commands.command import Arg, CommandContext, Reply, Surface, command
+from core.models.errors import ModelError
 from core.models.factory import ModelFactory
-from core.models.model import ModelError
 from core.platforms.types import Role
 from core.sessions import room_agent, sessions
 from core.settings.models import EFFORTS

@@ -7,8 +7,8 @@ from core.base.text import Phrase, Text, bold, code, lines, truncate_line
 from core.builtin.commands.kanban.context import actor_of
 from core.commands.command import Arg, CommandContext, Reply, command
 from core.kanban.cards import queries
-from core.kanban.cards.card import DEFAULT_BOARD
 from core.kanban.cards.transaction import Board
+from core.kanban.folders import DEFAULT_BOARD
 from core.kanban.service import BoardService
 from core.models import ledger, spending_report
 from core.models.ledger import Spending

@@ -9,10 +9,11 @@ from core.builtin.commands.resend import format_undelivered, list_undelivered
 from core.commands.command import CommandContext, Reply, Surface, command
 from core.delivery.outbox import OutboxMessage
 from core.kanban.cards import queries
-from core.kanban.cards.card import DEFAULT_BOARD, Card, Json
+from core.kanban.cards.card import Card, Json
 from core.kanban.cards.transaction import Board
 from core.kanban.dispatch import approval_requests
 from core.kanban.dispatch.approval_requests import OpenRequest
+from core.kanban.folders import DEFAULT_BOARD
 from core.kanban.service import BoardService
 from core.platforms.adapter import RenderedButton
 from core.platforms.styled import Mark, StyledText

@@ -8,8 +8,9 @@ from core.builtin.commands.resend import format_undelivered, list_undelivered
 from core.chat.connections import Connections
 from core.commands.command import CommandContext, Reply, Surface, command
 from core.models import choices, ledger
+from core.models.errors import ModelError
 from core.models.factory import ModelFactory
-from core.models.model import ModelChoice, ModelError
+from core.models.model import ModelChoice
 from core.platforms.types import Role
 from core.runs import rows
 from core.runs.questions import runs_awaiting_approval

@@ -13,7 +13,7 @@ from core.base.errors import UserError
 from core.base.text import Phrase, shorten
 from core.builtin.tools import conditions
 from core.guard.risks import Crossing
-from core.models.model import ModelError
+from core.models.errors import ModelError
 from core.sessions import received_files
 from core.terminals import stored_files
 from core.tools.browser.browsers import Answer, Browsers

@@ -7,9 +7,10 @@ from core.approvals.web import fetch_risk
 from core.base.errors import UserError
 from core.base.text import shorten
 from core.guard.risks import Crossing
+from core.models.errors import ModelError
 from core.models.factory import ModelFactory
 from core.models.messages import User
-from core.models.model import ModelError, ModelRequest
+from core.models.model import ModelRequest
 from core.parsers.file_types import is_document
 from core.parsers.parsers import Parsers
 from core.runs.execution import Execution

@@ -32,7 +32,6 @@ STATUS_NAMES: dict[Status, Phrase] = {
 }
 FINISHED = ("done", "archived")
 QUEUED = ("ready", "review")
-DEFAULT_BOARD = "default"
 GUEST_SUFFIX = " (guest)"  # added to the author of a comment who may not change the card
 
 

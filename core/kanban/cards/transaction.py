@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 
 from core.base.errors import UserError
-from core.kanban.cards.card import COLUMNS, DEFAULT_BOARD, Card, EventKind, Json, Status, encode_json
+from core.kanban.cards.card import COLUMNS, Card, EventKind, Json, Status, encode_json
+from core.kanban.folders import DEFAULT_BOARD
 from core.platforms.audience import TERMINAL, Audience
 from core.platforms.types import OPERATOR, Address, Caller
 from core.storage.dialect import AsyncTx, SqlStore, TxFunction, assignments_sql, fetch_value, insert

@@ -14,11 +14,12 @@ from core.base.text import plain_text
 from core.delivery import readers
 from core.delivery.outbox import WITHHELD, Outbox, OutboxMessage
 from core.kanban.cards import attachments, pull_requests, queries
-from core.kanban.cards.card import DEFAULT_BOARD, Card, EventKind, decode_json
+from core.kanban.cards.card import Card, EventKind, decode_json
 from core.kanban.cards.subscriptions import Subscriber
 from core.kanban.cards.transaction import Board, BoardTx
 from core.kanban.chat import views
 from core.kanban.chat.admin_requests import copy_requests_to_admins
+from core.kanban.folders import DEFAULT_BOARD
 from core.kanban.service import BoardService
 from core.models.messages import User
 from core.platforms.types import Post

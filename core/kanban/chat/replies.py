@@ -9,9 +9,10 @@ from core.chat import media
 from core.delivery.outbox import Outbox
 from core.kanban import crossings
 from core.kanban.cards import attachments, pull_requests, queries, rounds, rules
-from core.kanban.cards.card import DEFAULT_BOARD, Card, scratch_workspace
+from core.kanban.cards.card import Card, scratch_workspace
 from core.kanban.cards.text_limit import comment_warnings
 from core.kanban.cards.transaction import Actor, Board, BoardTx
+from core.kanban.folders import DEFAULT_BOARD
 from core.kanban.service import BoardService
 from core.platforms.audience import Audience
 from core.platforms.types import IncomingMessage, Post

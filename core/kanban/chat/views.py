@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from core.base.text import Markdown, Phrase, Text, bold, code, italic, join_text, lines, truncate_line
 from core.kanban.cards import rules
-from core.kanban.cards.card import DEFAULT_BOARD, Card, EventKind, Json, Status
+from core.kanban.cards.card import Card, EventKind, Json, Status
 from core.kanban.cards.queries import MAX_DONE_COUNT, Overview
 from core.kanban.cards.reasons import AWAITING_APPROVAL, localize_reason
 from core.kanban.chat.pull_request_views import format_news
+from core.kanban.folders import DEFAULT_BOARD
 from core.platforms.types import Button, Buttons, ButtonStyle, Post
 
 MAX_STEPS_SHOWN = 20

@@ -9,10 +9,11 @@ from core.approvals.requests import WorkerRequest
 from core.base.errors import UserError
 from core.base.text import plain_text
 from core.delivery.outbox import OutboxMessage
-from core.kanban.cards.card import DEFAULT_BOARD, Card, EventKind
+from core.kanban.cards.card import Card, EventKind
 from core.kanban.cards.reasons import AWAITING_APPROVAL
 from core.kanban.cards.transaction import BoardTx
 from core.kanban.dispatch.tick import Lease
+from core.kanban.folders import DEFAULT_BOARD
 from core.kanban.service import BoardService
 from core.platforms.types import Caller, Role
 from core.runs.questions import SLOT_PREFIX

@@ -12,10 +12,11 @@ from core.base.durations import DAY
 from core.base.retry import backoff_delay
 from core.kanban.cards import attempts, checkouts, links
 from core.kanban.cards.attempts import ExitKind, RetryPolicy
-from core.kanban.cards.card import DEFAULT_BOARD, Card, EventKind, Json
+from core.kanban.cards.card import Card, EventKind, Json
 from core.kanban.cards.creation import profile_name
 from core.kanban.cards.reasons import EndReason
 from core.kanban.cards.transaction import BoardTx
+from core.kanban.folders import DEFAULT_BOARD
 from core.platforms.types import Role
 from core.storage.dialect import AsyncTx, Row, fetch_column, fetch_value
 

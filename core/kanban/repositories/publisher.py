@@ -11,9 +11,9 @@ from core.base.faults import is_host_fault
 from core.base.retry import backoff_delay
 from core.base.text import plain_text
 from core.kanban.cards import checkouts, pull_requests, rules
-from core.kanban.cards.card import DEFAULT_BOARD
 from core.kanban.cards.pull_requests import News
 from core.kanban.cards.transaction import DISPATCHER, Board, BoardTx
+from core.kanban.folders import DEFAULT_BOARD
 from core.kanban.repositories import checking_out
 from core.kanban.repositories.look import CardState, Look
 from core.kanban.service import BoardService

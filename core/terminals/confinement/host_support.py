@@ -9,11 +9,6 @@ from core.terminals import kernel, landlock
 from core.terminals.confinement import seccomp, syscall_filter
 from core.terminals.confinement.mounts import can_mount
 
-NO_SANDBOX = (
-    "There is no sandbox: it needs Linux 5.19 with Landlock enabled, on x86-64 or ARM64. Members get no shell, and"
-    " every command of an admin's asks. The docker backend works without it."
-)
-
 
 @functools.cache
 def ptrace_scope() -> int:
@@ -39,7 +34,7 @@ def can_supervise() -> bool:
 def check_sandbox() -> list[tuple[bool, str]]:
     """Return findings for `talaria doctor`: whether each check passed, and a message."""
     if not (version := landlock.version()):
-        return [(False, NO_SANDBOX)]
+        return [(False, landlock.NO_SANDBOX)]
     temporary = "their own /tmp" if can_mount() else "$TMPDIR in place of /tmp"
     findings = [(True, f"The sandbox is available (Landlock {version}). Commands have {temporary}.")]
     if not can_supervise():

@@ -15,8 +15,8 @@ from core.tools.arguments import decode_strings
 from core.tools.mcp import content, policy
 from core.tools.mcp.calls import Calls
 from core.tools.mcp.servers import McpConnection, sanitize_name
-from core.tools.selection import MCP_PREFIX
 from core.tools.tool import Effect, Output, Tool, ToolContext
+from core.tools.toolset_names import MCP_PREFIX
 
 Request = Callable[[ToolContext, dict[str, Any]], Awaitable[Output]]
 

@@ -8,7 +8,7 @@ from core.runs.questions import QuestionBody, Questions, QuestionState
 from core.runs.run import SuspendRun
 from core.services import Services
 from core.storage.sqlite import Tx
-from core.tools import selection
+from core.tools import selection, toolset_names
 from core.tools.mcp import sign_ins
 from core.tools.mcp.servers import McpConnection, McpConnections
 from core.tools.mcp.sign_ins import SignIn, Wait
@@ -19,7 +19,7 @@ from core.tools.tool import Effect, ToolContext, tool
 async def mcp_sign_in(ctx: ToolContext, server: str) -> str:
     """Ask the user to sign in to an MCP server that needs it, and wait until they have."""
     execution, services = ctx.execution, ctx.execution.services
-    is_granted = selection.MCP_PREFIX + server in selection.toolsets_for_execution(execution)
+    is_granted = toolset_names.MCP_PREFIX + server in selection.toolsets_for_execution(execution)
     if not (is_granted and execution.profile.settings.mcp_servers[server].uses_oauth):
         raise UserError("There is no MCP server named {name} that takes a sign-in.", name=server)
     connections = services.get(McpConnections)

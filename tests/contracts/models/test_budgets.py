@@ -3,9 +3,10 @@ import time
 
 import pytest
 
+from core.models.errors import OverBudget
 from core.models.factory import ModelFactory
 from core.models.messages import User
-from core.models.model import ModelRequest, OverBudget, Payer
+from core.models.model import ModelRequest, Payer
 from core.platforms.audience import Audience
 from tests.world.model import Gate, say
 from tests.world.rig import until

@@ -8,7 +8,8 @@ import time
 import pytest
 from aiohttp import web
 
-from core.models.model import ModelError, Payer
+from core.models.errors import ModelError
+from core.models.model import Payer
 from tests.world.model import Gate, fail, say
 from tests.world.model_rig import model_rig
 

@@ -14,7 +14,7 @@ from aiohttp import web
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from core.models.model import ModelError
+from core.models.errors import ModelError
 from core.models.providers import resolve_endpoint
 from core.settings.models import ModelConfig
 from tests.world.model import fail

@@ -5,9 +5,10 @@ import socket
 
 import pytest
 
+from core.models.errors import ContextOverflow, ModelError, ModelUnavailable
 from core.models.factory import ModelFactory
 from core.models.messages import User
-from core.models.model import ContextOverflow, ModelError, ModelRequest, ModelUnavailable, Payer
+from core.models.model import ModelRequest, Payer
 from core.models.provider_errors import ProviderError
 from tests.world.model import Gate, call, calls, events, fail, say
 from tests.world.model_rig import WEATHER

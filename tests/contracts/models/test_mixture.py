@@ -5,9 +5,10 @@ import pytest
 
 from core.base.text import plain_text
 from core.models.answer_builder import AnswerBuilder
+from core.models.errors import ModelError, OverBudget
 from core.models.factory import ModelFactory
 from core.models.messages import Assistant, Image, ToolCall, ToolResult, User
-from core.models.model import ModelError, OverBudget, Panel, Payer
+from core.models.model import Panel, Payer
 from core.platforms.audience import Audience
 from core.sessions import sessions
 from tests.world.model import Gate, fail, say

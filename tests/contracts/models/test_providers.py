@@ -4,8 +4,9 @@ import pytest
 
 from core.base.text import plain_text
 from core.models import catalogue, presets
+from core.models.errors import ModelError
 from core.models.factory import ModelFactory
-from core.models.model import ModelError, Payer
+from core.models.model import Payer
 from core.models.providers import PROVIDERS, resolve_endpoint
 from core.settings.models import ModelConfig
 

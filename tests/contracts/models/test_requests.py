@@ -5,8 +5,9 @@ import json
 
 import pytest
 
+from core.models.errors import ModelError
 from core.models.messages import Assistant, Image, ToolCall, ToolResult, User
-from core.models.model import ModelError, ReasoningDelta
+from core.models.model import ReasoningDelta
 from core.storage import records
 from tests.world.model import call, calls, events, fail, raw_call, say
 from tests.world.model_formats import Call

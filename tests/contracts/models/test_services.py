@@ -4,9 +4,10 @@ import asyncio
 
 import pytest
 
+from core.models.errors import ContextOverflow, ModelError, ModelUnavailable
 from core.models.listing import find_successor
 from core.models.messages import Assistant, ToolCall, ToolResult, User
-from core.models.model import ContextOverflow, ModelError, ModelUnavailable, Payer, ReasoningDelta
+from core.models.model import Payer, ReasoningDelta
 from tests.world.model import Gate, call, calls, say
 from tests.world.model_rig import WEATHER
 from tests.world.model_services import effort_of

@@ -11,8 +11,9 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
+from core.models.errors import ContextOverflow, ModelError, ModelUnavailable
 from core.models.messages import ToolResult, User
-from core.models.model import ContextOverflow, ModelError, ModelUnavailable, TextDelta
+from core.models.model import TextDelta
 from tests.world.model import call, calls, fail, overflow, say
 from tests.world.model_rig import WEATHER
 

@@ -12,8 +12,9 @@ from core.commands.command import Arg, Reply, RestOfLine
 from core.kanban import boards
 from core.kanban.boards import parse_slug
 from core.kanban.cards import creation
-from core.kanban.cards.card import DEFAULT_BOARD, Json
+from core.kanban.cards.card import Json
 from core.kanban.cards.transaction import Board
+from core.kanban.folders import DEFAULT_BOARD
 from core.kanban.service import BoardService
 from core.platforms.types import Role
 
