@@ -8,6 +8,8 @@ from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+POLL_SECONDS = 0.02
+
 
 def acquire(path: Path, *, exclusive: bool = False) -> BinaryIO:
     """Lock a file until the returned handle is closed, in this process and in every child that inherits it."""
@@ -32,12 +34,17 @@ def is_locked(path: Path, *, exclusive: bool = False) -> bool:
     return False
 
 
+async def acquire_async(path: Path, poll_seconds: float = POLL_SECONDS) -> BinaryIO:
+    """Like an exclusive `acquire`, against other tasks too. The wait blocks no thread, so it can be cancelled."""
+    while (file := try_acquire(path)) is None:  # noqa: ASYNC110
+        await asyncio.sleep(poll_seconds)
+    return file
+
+
 @contextlib.asynccontextmanager
-async def lock_file_async(path: Path, poll_seconds: float = 0.02) -> AsyncIterator[None]:
-    """Lock a file exclusively, against other tasks too. The wait blocks no thread, so it can be cancelled."""
-    with _open(path) as file:
-        while not _try_lock(file, fcntl.LOCK_EX):  # noqa: ASYNC110
-            await asyncio.sleep(poll_seconds)
+async def lock_file_async(path: Path, poll_seconds: float = POLL_SECONDS) -> AsyncIterator[None]:
+    """Hold the lock of `acquire_async` until the block ends."""
+    with await acquire_async(path, poll_seconds):
         yield
 
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import logging
 import time
-from collections.abc import AsyncIterator
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from core.base.discovery import import_in_thread
 from core.base.durations import DAY
@@ -24,6 +24,7 @@ from core.terminals.snapshots import SnapshotStore, list_stores, store_of
 if TYPE_CHECKING:
     from core.terminals.snapshot_repository import SnapshotRepository
 
+T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 PRUNE_SECONDS = 300  # pruning looks at every stored file, which is too slow to do for each checkpoint
@@ -43,44 +44,43 @@ class Checkpoints:
         key = (directory, run)
         async with self._locks[key]:
             if key not in self._failures:
-                # Stopping the run cannot stop the thread that writes, so the store must stay locked until that ends.
-                taking = self._services.tasks.start(self._take(profile, directory, reason))
-                self._failures[key] = await asyncio.shield(taking)
+                self._failures[key] = await self._take(profile, directory, reason)
             if len(self._failures) > MAX_REMEMBERED_RUNS:
                 del self._failures[next(iter(self._failures))]
             return self._failures.get(key, "")
 
-    @contextlib.asynccontextmanager
-    async def open(self, profile: Profile, directory: Path) -> AsyncIterator[SnapshotRepository]:
-        """Lock the directory's snapshot store, and yield a repository for working on it."""
+    async def work_on(self, profile: Profile, directory: Path, work: Callable[[SnapshotRepository], T]) -> T:
+        """Call `work` in a thread with the directory's repository, whose store is locked until that returns."""
         await import_in_thread("core.terminals.snapshot_repository")  # loads dulwich
         from core.terminals.snapshot_repository import SnapshotRepository
 
         directory, store = directory.resolve(), store_of(profile, directory)
-        async with self._lock(store):
+
+        def open_and_work() -> T:
             store.create(directory)
             directory.mkdir(parents=True, exist_ok=True)
             hidden = frozenset(path_policy_for(profile, OPERATOR, directory).resolved.hidden)
-            yield SnapshotRepository(store, directory, hidden, profile.settings.checkpoints)
+            return work(SnapshotRepository(store, directory, hidden, profile.settings.checkpoints))
+
+        return await self._run_locked(store, open_and_work)
 
     async def prune(self, profile: Profile) -> None:
         """Delete the snapshots that exceed the limits, and free their space."""
         for store in list_stores(profile):
-            async with self._lock(store):
-                _drop_old_snapshots(profile, store)
-                await _free_space(store)
+            await self._run_locked(store, partial(_prune_store, profile, store))
         await self._enforce_size_limit(profile)
 
     async def clear(self, profile: Profile) -> None:
         for store in list_stores(profile):
-            async with self._lock(store):
-                await asyncio.to_thread(store.delete)
+            await self._run_locked(store, store.delete)
 
     async def _take(self, profile: Profile, directory: Path, reason: str) -> str:
+        def take(repository: SnapshotRepository) -> None:
+            repository.take(reason)
+            _drop_old_snapshots(profile, repository.store)
+
         try:
-            async with self.open(profile, directory) as repository:
-                await asyncio.to_thread(repository.take, reason)
-                _drop_old_snapshots(profile, repository.store)
+            await self.work_on(profile, directory, take)
             self._prune_if_due(profile)
         except (UserError, OSError) as failure:
             log.warning("Could not take a checkpoint of %s: %s", directory, failure)
@@ -103,17 +103,35 @@ class Checkpoints:
             if not shrinkable:
                 break
             store = max(shrinkable, key=sizes.__getitem__)
-            async with self._lock(store):
-                for oldest in store.snapshots()[1:][-1:]:
-                    store.drop(oldest)
-                await _free_space(store)
+            await self._run_locked(store, partial(_shrink_store, store))
             sizes[store] = await asyncio.to_thread(store.size)
 
-    @contextlib.asynccontextmanager
-    async def _lock(self, store: SnapshotStore) -> AsyncIterator[None]:
-        """Lock the store against other tasks in this process, and then against other processes."""
-        async with self._locks[store.path], file_locks.lock_file_async(store.path.with_suffix(".lock")):
-            yield
+    async def _run_locked(self, store: SnapshotStore, work: Callable[[], T]) -> T:
+        """Call `work` in a thread, with the store locked against other tasks and other processes.
+
+        Cancelling a task cannot stop its thread, so it is the thread that releases the lock.
+        """
+        async with self._locks[store.path]:
+            lock = await file_locks.acquire_async(store.path.with_suffix(".lock"))
+
+            def work_and_release() -> T:
+                with lock:
+                    return work()
+
+            # Without the shield, work that still waits for a thread would be dropped, and never release the lock.
+            return await asyncio.shield(asyncio.get_running_loop().run_in_executor(None, work_and_release))
+
+
+def _prune_store(profile: Profile, store: SnapshotStore) -> None:
+    _drop_old_snapshots(profile, store)
+    _free_space(store)
+
+
+def _shrink_store(store: SnapshotStore) -> None:
+    """Delete the oldest snapshot, unless it is the only one."""
+    for oldest in store.snapshots()[1:][-1:]:
+        store.drop(oldest)
+    _free_space(store)
 
 
 def _drop_old_snapshots(profile: Profile, store: SnapshotStore) -> None:
@@ -124,10 +142,10 @@ def _drop_old_snapshots(profile: Profile, store: SnapshotStore) -> None:
             store.drop(snapshot)
 
 
-async def _free_space(store: SnapshotStore) -> None:
+def _free_space(store: SnapshotStore) -> None:
     from core.terminals.snapshot_repository import delete_unused_objects  # loads dulwich
 
     if store.snapshots():
-        await asyncio.to_thread(delete_unused_objects, store)
+        delete_unused_objects(store)
     else:
-        await asyncio.to_thread(store.delete)
+        store.delete()

@@ -43,7 +43,7 @@ _ID_LENGTH = 40
 
 @dataclass(frozen=True)
 class SnapshotRepository:
-    """One directory and its store. `Checkpoints.open` creates one, and holds the lock."""
+    """One directory and its store. `Checkpoints.work_on` creates one, and holds the lock."""
 
     store: SnapshotStore
     directory: Path

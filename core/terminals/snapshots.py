@@ -1,5 +1,6 @@
 """The files in which the snapshots of one directory are stored."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -43,8 +44,11 @@ class SnapshotStore:
 
     def snapshots(self) -> list[Snapshot]:
         """Return the snapshots, newest first."""
-        files = sorted((self.path / "snapshots").glob("*.json"), reverse=True)
-        return [Snapshot(file.stem, *json.loads(file.read_bytes())) for file in files]
+        found = []
+        for file in sorted((self.path / "snapshots").glob("*.json"), reverse=True):
+            with contextlib.suppress(FileNotFoundError):  # listing takes no lock, so it may have just been dropped
+                found.append(Snapshot(file.stem, *json.loads(file.read_bytes())))
+        return found
 
     def add(self, tree: str, reason: str, unsaved: Iterable[str]) -> None:
         ref, folder = str(time.time_ns()), self.path / "snapshots"

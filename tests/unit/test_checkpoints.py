@@ -5,6 +5,7 @@ import subprocess
 import threading
 import time
 from datetime import datetime
+from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -17,7 +18,8 @@ from core.commands.command import CommandContext
 from core.storage import file_locks
 from core.terminals import snapshot_repository
 from core.terminals.checkpoints import Checkpoints
-from core.terminals.snapshots import store_of
+from core.terminals.snapshots import SnapshotStore, store_of
+from tests.world.rig import until
 from tests.world.tool_rig import ANA, BEN, SECRET, ToolRig
 
 
@@ -199,17 +201,46 @@ async def test_a_kill_while_checkpoints_are_cleared_does_not_spoil_the_next(rig,
     assert (rig.workspace / "a").read_text() == "notes\n"
 
 
-async def test_the_store_stays_locked_while_a_stopped_runs_checkpoint_is_written(rig, monkeypatch):
+@pytest.mark.parametrize("name", ["take", "restore", "diff", "delete_unused_objects", "delete"])
+async def test_the_store_stays_locked_until_the_thread_of_a_cancelled_task_ends(rig, monkeypatch, name):
+    await run_turn(rig, "echo notes >a")
+    profile, repository = rig.services.profile, snapshot_repository.SnapshotRepository
+    owner, start = {
+        "take": (repository, lambda: Checkpoints(rig.services).take_once(profile, rig.workspace, 1, "test")),
+        "restore": (repository, lambda: run_command(rig, rollback.rollback, 1)),
+        "diff": (repository, lambda: run_command(rig, rollback.diff, 1)),
+        "delete_unused_objects": (snapshot_repository, lambda: run_command(rig, checkpoints.prune)),
+        "delete": (SnapshotStore, lambda: run_command(rig, checkpoints.clear, force=True)),
+    }[name]
     began, may_end = threading.Event(), threading.Event()
-    monkeypatch.setattr(snapshot_repository.SnapshotRepository, "take", lambda *_: (began.set(), may_end.wait()))
-    run = asyncio.create_task(Checkpoints(rig.services).take_once(rig.services.profile, rig.workspace, 1, "test"))
+    monkeypatch.setattr(owner, name, lambda *_: (began.set(), may_end.wait()))
+    lock = store_of(profile, rig.workspace).path.with_suffix(".lock")
+    task = asyncio.create_task(start())
     try:
-        await asyncio.to_thread(began.wait)
-        run.cancel()
-        await asyncio.wait([run])
-        assert file_locks.is_locked(store_of(rig.services.profile, rig.workspace).path.with_suffix(".lock"))
+        await until(began.is_set)
+        task.cancel()
+        await asyncio.wait([task])
+        assert file_locks.is_locked(lock)
+        await rig.services.tasks.cancel()  # as when the gateway stops
+        assert file_locks.is_locked(lock)
     finally:
         may_end.set()
+    await until(lambda: not file_locks.is_locked(lock))
+
+
+async def test_a_checkpoint_that_is_dropped_while_they_are_listed_is_left_out(rig, monkeypatch):
+    await run_turn(rig, "echo 1 >a")
+    await run_turn(rig, "echo 2 >a")
+    store, read_bytes = store_of(rig.services.profile, rig.workspace), Path.read_bytes
+    newest, oldest = store.snapshots()
+
+    def drop_and_read(file):
+        if file.stem == oldest.ref:
+            store.drop(oldest)
+        return read_bytes(file)
+
+    monkeypatch.setattr(Path, "read_bytes", drop_and_read)
+    assert store.snapshots() == [newest]
 
 
 async def test_a_link_is_saved_and_restored_as_a_link(rig):

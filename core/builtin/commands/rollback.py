@@ -1,6 +1,5 @@
 """The `/rollback` command, which restores a checkpoint of the workspace."""
 
-import asyncio
 import os
 from datetime import datetime
 from pathlib import Path
@@ -25,11 +24,13 @@ async def rollback(ctx: CommandContext, number: int | None = None, file: str = "
     directory = await _directory(ctx)
     if number is None:
         return _list_checkpoints(ctx, directory)
-    async with ctx.services.get(Terminals).checkpoints.open(ctx.profile, directory) as repository:
-        only = os.path.relpath(repository.directory / file, repository.directory)
-        if only.split("/")[0] == "..":
-            raise UserError("{file} is not in the workspace.", file=code(file))
-        restored, skipped = await asyncio.to_thread(repository.restore, _get_snapshot(repository.store, number), only)
+    resolved = directory.resolve()
+    only = os.path.relpath(resolved / file, resolved)
+    if only.split("/")[0] == "..":
+        raise UserError("{file} is not in the workspace.", file=code(file))
+    restored, skipped = await ctx.services.get(Terminals).checkpoints.work_on(
+        ctx.profile, directory, lambda repository: repository.restore(_get_snapshot(repository.store, number), only)
+    )
     outcome = Phrase("Nothing differs from checkpoint {number}.", number=number)
     if restored:
         outcome = Phrase(
@@ -52,8 +53,9 @@ async def rollback(ctx: CommandContext, number: int | None = None, file: str = "
 async def diff(ctx: CommandContext, number: int = 1) -> Reply:
     """Show what has changed since a checkpoint."""
     directory = await _directory(ctx)
-    async with ctx.services.get(Terminals).checkpoints.open(ctx.profile, directory) as repository:
-        changes = await asyncio.to_thread(repository.diff, _get_snapshot(repository.store, number))
+    changes = await ctx.services.get(Terminals).checkpoints.work_on(
+        ctx.profile, directory, lambda repository: repository.diff(_get_snapshot(repository.store, number))
+    )
     changes = ctx.services.secrets.mask(changes).rstrip()
     same = Phrase("Nothing differs from checkpoint {number}.", number=number)
     return Reply(block(changes, "diff") if changes else same, {"diff": changes})
