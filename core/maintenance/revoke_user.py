@@ -1,6 +1,8 @@
 """Stops everything that runs on behalf of a user whose access was revoked."""
 
+import asyncio
 from dataclasses import replace
+from functools import partial
 
 from core.chat import turns
 from core.cron import heartbeats, jobs
@@ -20,7 +22,7 @@ from core.terminals.terminals import Terminals
 async def stop_user_work(services: Services, person: str) -> None:
     """End a person's runs, processes, heartbeats and sign-ins to the web page, and put their jobs and cards on hold.
 
-    Nothing else is deleted. In a shared session, other people's turns continue.
+    Nothing else is deleted. In a shared session, other people's turns and processes continue.
     """
 
     def end_runs(tx: Tx) -> None:
@@ -41,5 +43,15 @@ async def stop_user_work(services: Services, person: str) -> None:
             await Board(store, DEFAULT_BOARD).write(rules.schedule_all, person)
     finally:
         await services.db.write(end_runs)
-        for session in services.get(Terminals).process_registry.sessions_of(person):
-            await services.get(Terminals).stop(session)
+        await _stop_processes(services, person)
+
+
+async def _stop_processes(services: Services, person: str) -> None:
+    """Kill a person's background processes, and what their commands left in the sessions that only they have used."""
+    terminals = services.get(Terminals)
+    for session in terminals.process_registry.sessions_of(person):
+        if await services.db.read(partial(rows.has_other_callers, session=session, caller=person)):
+            own = (process for process in terminals.process_registry.list_in([session]) if process.owner == person)
+            await asyncio.gather(*(process.shell.kill() for process in own))
+        else:
+            await terminals.stop(session)

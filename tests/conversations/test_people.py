@@ -9,6 +9,7 @@ from core.kanban import owners
 from core.platforms.audience import Audience
 from core.platforms.types import Address
 from core.sessions.membership import is_in_room
+from core.storage.file_locks import is_locked
 from core.terminals.terminals import Terminals
 from gateway.service import gateway_process
 from tests.world.model import Gate, call, say
@@ -151,6 +152,37 @@ async def test_taking_someone_off_the_allowlist_stops_their_turn_subagents_and_p
     assert endings == ["done", "stopped", "stopped", None, None]
     gate.open()
     await ana.sees("Not stopped.")
+
+
+@telegram
+@pytest.mark.parametrize("how", ["allowlist", "blocked"])
+async def test_in_a_shared_session_only_the_removed_persons_processes_end(world, how):
+    world.configure(group_sessions_per_user=False)
+    ana, dee = (room := world.group()).admin("ana"), room.admin("dee")
+    for person in (ana, dee):
+        await result_of(person, "terminal", command="sleep 600", background=True)
+    anas, dees = world.services.get(Terminals).process_registry.list_running()
+    assert anas.session == dees.session
+
+    if how == "blocked":
+        await ana.in_private().asks(f"/people set {dee.id} role blocked")
+    else:
+        before = world.services.profile.settings
+        world.configure_platform(allow_from=[ana.id], allow_admin_from=[ana.id])
+        await ana.asks("/whoami")  # which reads the settings again
+        await gateway_process._stop_removed_users(world.services, before, world.services.profile.settings, delay=0)
+    await world.settled()
+    assert (anas.shell.running, dees.shell.running) == (True, False)
+
+
+@telegram
+async def test_blocking_someone_ends_what_their_commands_left_in_a_session_of_their_own(world):
+    ana, dee = world.admin("ana"), world.admin("dee")
+    await result_of(dee, "terminal", command="exec 8>held; flock 8; sleep 600 &")
+    await result_of(dee, "terminal", command="sleep 600", background=True)
+    assert is_locked(dee.workspace / "held")
+    await ana.asks(f"/people set {dee.id} role blocked")
+    await until(lambda: not is_locked(dee.workspace / "held"))
 
 
 @telegram
