@@ -1,6 +1,7 @@
 """Reads a channel's or a thread's earlier messages."""
 
 import asyncio
+from collections.abc import Iterable
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -29,14 +30,19 @@ async def read(client: DiscordClient, at: Address, window: HistoryWindow) -> lis
     if not at.thread:
         sources = [channel] if isinstance(channel, discord.abc.Messageable) else []  # a forum has only threads
         found = await asyncio.gather(*(_read(each, window) for each in (*sources, *_active_threads(channel, window))))
-        return window.select(message for messages in found for message in messages)
+        return _select(window, (message for messages in found for message in messages))
     thread = await _get_thread(client, at)
     messages = await _read(thread, window)
     if len(messages) < window.limit and not thread.is_private() and isinstance(channel, discord.abc.Messageable):
         # A thread that was started from a message has that message's id, and the message stays in the channel.
         with ignore_errors(ErrorCode.UNKNOWN_MESSAGE, ErrorCode.NO_ACCESS):
             messages.append(_parse(await channel.fetch_message(thread.id), thread))
-    return window.select(messages)
+    return _select(window, messages)
+
+
+def _select(window: HistoryWindow, messages: Iterable[Quote]) -> list[Quote]:
+    """Within one millisecond, only the ids tell the order."""
+    return window.select(sorted(messages, key=lambda message: int(message.ref)))
 
 
 def get_channel(client: DiscordClient, chat: str) -> discord.abc.GuildChannel:

@@ -54,7 +54,8 @@ def parse_interaction(interaction: discord.Interaction, token: str) -> IncomingE
         return ButtonPress(str(interaction.id), to, parse_author(interaction.user), action, str(interaction.message.id))
     if interaction.type is discord.InteractionType.application_command:
         words = [f"/{data['name']}", *(str(option.get("value", "")) for option in data.get("options", ()))]
-        return IncomingMessage(str(interaction.id), to, parse_author(interaction.user), " ".join(words), mentioned=True)
+        author, sent_at = parse_author(interaction.user), interaction.created_at.timestamp()
+        return IncomingMessage(str(interaction.id), to, author, " ".join(words), mentioned=True, sent_at=sent_at)
     return None
 
 

@@ -71,7 +71,7 @@ async def read(client: MatrixClient, at: Address, window: HistoryWindow) -> list
         events.append(root)
     elif at.thread and not events:
         raise Rejected("there is no such thread in this room")
-    shown = (_as_shown(client, event) for event in events)
+    shown = (_as_shown(client, event) for event in reversed(events))  # within one millisecond, this is the order
     return window.select(parser.history_entry(event) for event in shown if is_message(event))
 
 

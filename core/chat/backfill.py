@@ -11,6 +11,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from core.base.text import shorten
+from core.chat import turns
 from core.chat.observer import RUN_PREFIX
 from core.delivery.outbox import find_slot
 from core.history import kept, quoting
@@ -83,14 +84,44 @@ def _is_in_thread(message: IncomingMessage) -> bool:
 
 
 async def _read(services: Services, message: IncomingMessage, limit: int) -> list[Quote]:
-    """Return a thread's latest messages, or those that came in a channel between the bot's last one and this one."""
+    """Return a thread's latest messages before this one, or a channel's between the bot's last one and this one."""
     to, rooms = message.to, services.get(Rooms)
-    window = HistoryWindow(limit + 1, until=None if _is_in_thread(message) else message.sent_at or None)
-    at = to if _is_in_thread(message) else Address(to.platform, to.chat, server=to.server)
-    others = [each for each in await rooms.read(at, window, seconds=TIMEOUT_SECONDS) if each.ref != to.reply_to]
-    if _is_in_thread(message):
-        return others
-    return list(takewhile(lambda each: not each.ours, reversed(others)))[::-1]
+
+    async def read(at: Address, until: float | None, extra: int = 0) -> list[Quote]:
+        return await rooms.read(at, HistoryWindow(limit + 1 + extra, until=until), seconds=TIMEOUT_SECONDS)
+
+    if not _is_in_thread(message):
+        found = await read(Address(to.platform, to.chat, server=to.server), message.sent_at or None)
+        earlier = _sent_before(found, to.reply_to, message.sent_at)
+        return list(takewhile(lambda each: not each.ours, reversed(earlier)))[::-1]
+    found = await read(to, None)
+    ref, sent_at = _end_of_turn(message, found)
+    earlier = _sent_before(found, ref, sent_at)
+    if sent_at and len(earlier) < limit < len(found):  # later messages took the places of earlier ones
+        rounding = 1 if kept.applies_to(services, to) else 0  # the bot's posts have exact times, and people's may not
+        found = await read(to, sent_at + rounding, extra=len(found) - len(earlier))
+        earlier = _sent_before(found, ref, sent_at)[-limit:]
+    return [each for each in earlier if each.ref != to.reply_to]
+
+
+def _end_of_turn(message: IncomingMessage, found: Sequence[Quote]) -> tuple[str, float]:
+    """Return the ref and time of the turn's last message. A late one shares its turn with its author's next ones."""
+    if turns.is_late(message) and routing.command_line(message) is None:
+        for each in reversed(found):
+            if each.author_id == message.sender.id and each.sent_at >= message.sent_at:
+                return each.ref, each.sent_at
+    return message.to.reply_to, message.sent_at
+
+
+def _sent_before(found: Sequence[Quote], ref: str, sent_at: float) -> list[Quote]:
+    """Return the messages that came before one. Times can be equal, so its place among them counts too.
+
+    A slash command has no place, and an edit that starts a turn is later than its place.
+    """
+    place = next((index for index, each in enumerate(found) if each.ref == ref), None)
+    if place is None:
+        return [each for each in found if not sent_at or each.sent_at <= sent_at]
+    return [*found[:place], *(each for each in found[place + 1 :] if each.sent_at < sent_at)]
 
 
 def _list_unseen(tx: Tx, inbox_event: InboxEvent, messages: Sequence[Quote]) -> list[_Unseen]:

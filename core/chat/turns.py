@@ -11,7 +11,7 @@ from core.chat.backlog_signal import BacklogSignal
 from core.delivery.outbox import Outbox
 from core.models.messages import User
 from core.platforms.adapter import LocalChat
-from core.platforms.types import Address, IncomingMessage, Post
+from core.platforms.types import Address, IncomingEvent, IncomingMessage, Post
 from core.runs import rows
 from core.runs.questions import runs_awaiting_approval
 from core.runs.queue import Pool, RunQueue
@@ -42,7 +42,8 @@ def submit_message(services: Services, tx: Tx, inbox_event: InboxEvent, session:
     mode = settings.display_for(platform, session.options.get("display")).busy_input_mode
     is_overheard = routing.is_overheard(settings.platform(platform), inbox_event.event)
     spec = make_spec(services, inbox_event, prompt, joins=mode != "queue", may_ignore=is_overheard)
-    if _is_late(inbox_event) or inbox_holds.has_held_turn(tx, inbox_event) or not _fits(services, tx, session.id, spec):
+    is_backlog = is_late(inbox_event.event) or inbox_holds.has_held_turn(tx, inbox_event)
+    if is_backlog or not _fits(services, tx, session.id, spec):
         _hold(services, tx, inbox_event, spec)
         return
     ahead = rows.list_open(tx, session.id, limit=2)
@@ -158,8 +159,7 @@ def is_due_for_reset(settings: Settings, active_at: float, now: float) -> bool:
     return today > last_active_day
 
 
-def _is_late(inbox_event: InboxEvent) -> bool:
-    event = inbox_event.event
+def is_late(event: IncomingEvent) -> bool:
     return isinstance(event, IncomingMessage) and 0 < event.sent_at < time.time() - LATE_SECONDS
 
 

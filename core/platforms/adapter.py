@@ -304,10 +304,10 @@ class HistoryWindow:
     max_threads: int = 0  # in a chat, also read this many of its public threads, the most recently active first
 
     def select(self, messages: Iterable[Quote]) -> list[Quote]:
-        """Return those of the messages that are in this window, each once, oldest first."""
+        """Return the messages that are in this window, each once, oldest first. Equal times keep their order."""
         until = math.inf if self.until is None else self.until
         inside = {message.ref: message for message in messages if self.since <= message.sent_at <= until}
-        return sorted(inside.values(), key=lambda message: (message.sent_at, message.ref))[-self.limit :]
+        return sorted(inside.values(), key=lambda message: message.sent_at)[-self.limit :]
 
 
 @runtime_checkable

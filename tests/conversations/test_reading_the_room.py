@@ -1,13 +1,18 @@
 """What the model knows of who is speaking, of the thread, and of the rest of the room."""
 
+import asyncio
+import itertools
 import re
 import time
 from dataclasses import replace
 
 import pytest
 
+from adapters.matrix.events import Event
 from core.base.durations import DAY
+from core.chat import backlog, turns
 from core.history import kept
+from core.history.rooms import Rooms
 from tests.world.model import call, say
 from tests.world.platform import Fault, File
 from tests.world.rig import until
@@ -73,6 +78,114 @@ async def test_write_up_option_b_after_the_bot_answered_someone_else(world, role
     assert re.findall(r'\w+: ".*"', world.model.requests[-1].last) == ['cat: "by Friday"'], world.model.requests[
         -1
     ].last
+
+
+def hold_next_read(monkeypatch):
+    """Make the next read of a room's history wait. Return an event that says it does, and one that lets it go on."""
+    read, waits, may_go_on = Rooms.read, asyncio.Event(), asyncio.Event()
+
+    async def held(*arguments, **options):
+        if not waits.is_set():
+            waits.set()
+            await may_go_on.wait()
+        return await read(*arguments, **options)
+
+    monkeypatch.setattr(Rooms, "read", held)
+    return waits, may_go_on
+
+
+def background_of(request):
+    return re.findall(r'\d\d:\d\d \w+: "(.*)"', request.last)
+
+
+@pytest.mark.parametrize("limit", [50, 2])
+async def test_a_turn_in_a_thread_gets_what_was_said_before_it_and_the_next_turn_the_rest(world, monkeypatch, limit):
+    world.configure_platform(thread_require_mention=True, history_backfill_limit=limit)
+    thread = world.group().new_thread()
+    ana, ben = thread.member("ana"), thread.member("ben")
+    world.model.will(say("For Ben."), when="and the flour?")
+    await ben.says("the oven is cold")
+    waits, may_go_on = hold_next_read(monkeypatch)
+    await ana.says("@talaria why?")
+    await until(waits.is_set)
+    await ben.says("the flour is late")
+    await ben.says("@talaria and the flour?")
+    await ben.sees("For Ben.")
+    may_go_on.set()
+    await ana.sees("OK.")
+    await world.settled()
+    assert background_of(world.model.requests[-1]) == ["the oven is cold"]
+
+    await ana.asks("@talaria what else?")
+    assert "For Ben." in world.model.requests[-1].last
+
+
+async def check_a_mention_gets_only_what_came_before_it(world, monkeypatch):
+    ana, ben = (room := world.group()).member("ana"), room.member("ben")
+    for text in ("one", "two", "three"):
+        await ben.says(text)
+    waits, may_go_on = hold_next_read(monkeypatch)
+    await ana.says("@talaria why?")
+    await until(waits.is_set)
+    await ben.says("four")
+    may_go_on.set()
+    await until(lambda: world.model.requests)
+    assert background_of(world.model.requests[0]) == ["one", "two", "three"]
+
+
+@pytest.mark.platforms("discord")
+async def test_discord_messages_of_one_millisecond_are_told_apart_by_their_ids(world, monkeypatch):
+    ids = itertools.count(int(world.platform.new_id()) + 1)
+    monkeypatch.setattr(world.platform, "new_id", lambda: str(next(ids)))
+    await check_a_mention_gets_only_what_came_before_it(world, monkeypatch)
+
+
+@pytest.mark.servers
+@pytest.mark.platforms("matrix")
+async def test_matrix_messages_of_one_millisecond_are_told_apart_by_the_timeline(world, monkeypatch):
+    parse, moment = Event.parse, time.time() + 3600
+    monkeypatch.setattr(Event, "parse", lambda *arguments: replace(parse(*arguments), sent_at=moment))
+    await check_a_mention_gets_only_what_came_before_it(world, monkeypatch)
+
+
+@pytest.mark.platforms("discord")
+async def test_a_slash_command_gets_nothing_that_followed_it(world, monkeypatch):
+    monkeypatch.setattr("core.chat.connections.MENU_DELAY_SECONDS", 0)
+    world.configure_platform(thread_require_mention=True)
+    thread = world.group().new_thread()
+    ana, ben = thread.member("ana"), thread.member("ben")
+    await ben.says("the oven is cold")
+    await until(lambda: "queue" in world.platform.api.commands)
+    waits, may_go_on = hold_next_read(monkeypatch)
+    await ana.says("/queue why?")
+    await until(waits.is_set)
+    ids = itertools.count(int(world.platform.new_id()) + (1 << 22))  # a millisecond later
+    monkeypatch.setattr(world.platform, "new_id", lambda: str(next(ids)))
+    await ben.says("the flour is late")
+    may_go_on.set()
+    await until(lambda: world.model.requests)
+    assert background_of(world.model.requests[0]) == ["the oven is cold"]
+
+
+async def test_late_messages_that_share_a_turn_get_what_was_said_before_the_last_of_them(world, monkeypatch):
+    monkeypatch.setattr(turns, "LATE_SECONDS", -3600)
+    monkeypatch.setattr(backlog, "QUIET_SECONDS", 0.05)
+    world.configure_platform(thread_require_mention=True)
+    thread = world.group().new_thread()
+    ana, ben = thread.member("ana"), thread.member("ben")
+    waits, may_go_on = hold_next_read(monkeypatch)
+    await ana.says("@talaria are you there?")
+    await until(waits.is_set)
+    await ben.says("the oven is cold")
+    await ana.says("@talaria why is that?")
+    await ben.says("the flour is late")
+    if world.platform.name == "telegram":
+        await until(lambda: "flour" in kept_text(world))
+    await until(lambda: world.rows("SELECT count(*) FROM inbox") == [(2,)])
+    may_go_on.set()
+    await until(lambda: world.model.requests)
+    prompt = world.model.requests[0].text
+    assert "why is that?" in prompt and "the oven is cold" in prompt and "flour" not in prompt
 
 
 @pytest.mark.platforms("slack")

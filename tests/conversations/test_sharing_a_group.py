@@ -4,7 +4,6 @@ from tests.world.model import Gate, say
 
 
 async def test_two_people_at_once_each_get_their_own_session_and_message(world):
-    world.configure_platform(history_backfill=False)  # on Discord it would quote the other question
     ops = world.group("ops")
     ana, ben = ops.admin("ana"), ops.member("ben")
     gate = Gate()
