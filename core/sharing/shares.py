@@ -31,6 +31,9 @@ from core.terminals import stored_files
 from core.terminals.terminals import Terminals
 from core.terminals.workspaces import skills_folder
 
+# The keys under which a card's events hold someone's words. The others hold ids, counts and states.
+_EVENT_TEXT_KEYS = ("summary", "reason", "note", "text", "error", "cause", "filename")
+
 
 @dataclass(frozen=True)
 class Share:
@@ -165,7 +168,7 @@ async def _prepare_card(ctx: CommandContext, request: ShareRequest) -> Share:
 
 
 async def _describe_plan(tx: BoardTx, card_id: str) -> str:
-    """Return the words on each card of a plan, and the names of its attachments."""
+    """Return the words on each card of a plan and in its history, and the names of its attachments."""
     card, parts = await tx.get(card_id), []
     for step in await tx.select_cards("id = $1 OR plan = $1 ORDER BY seq", card.plan_id):
         tx.actor.check_may_change(step)
@@ -174,4 +177,6 @@ async def _describe_plan(tx: BoardTx, card_id: str) -> str:
         parts += [str(run[name] or "") for run in detail.runs for name in ("summary", "error", "metadata")]
         parts += [f"{comment['author']}: {comment['body']}" for comment in detail.comments]
         parts += [file.filename for file in await attachments.list_attachments(tx, step.id)]
+        payloads = (event["payload"] for event in detail.events if event["payload"])
+        parts += [str(payload.get(key) or "") for payload in payloads for key in _EVENT_TEXT_KEYS]
     return "\n".join(dict.fromkeys(filter(None, parts)))

@@ -1,5 +1,7 @@
 """What is stored in one place is read only there, until a person shares it."""
 
+import re
+
 import pytest
 
 from tests.world.model import call, say
@@ -158,6 +160,38 @@ async def test_a_member_shares_a_card_with_their_room(world):
     await private.sees("Shared with")
     assert "Order flour" in (await cy.asks("/kanban list")).text
     assert "Order flour" not in (await cy.inside(world.group("all")).asks("/kanban list")).text
+
+
+@pytest.mark.engines("sqlite")
+async def test_the_preview_of_a_card_has_all_the_words_that_its_new_readers_get(world, kanban):
+    world.configure(kanban={"dispatch_in_gateway": False})
+    ana, ben = world.admin("ana"), world.group().member("ben")
+    await ana.asks("/kanban create Unrelated")
+    await ana.asks("/kanban swarm Login --worker default:my-title --verifier default --synthesizer default")
+    [(card, plan)] = await kanban.sql("SELECT id, plan FROM cards WHERE title = 'my-title'")
+    file = put(ana.workspace / "file", "text")
+    for line in (
+        f"comment {card} my-comment",
+        f"attach {card} {file} --name my-removed-file",
+        "attach-rm 1",
+        f"attach {card} {file} --name my-file",
+        f"block {card} my-block-reason",
+        f"promote {card} my-promote-reason",
+        f"claim {card}",
+        f"heartbeat {card} --note my-note",
+        f"complete {card} --summary my-first-summary",
+        f"""edit {card} --result my-result --summary my-summary --metadata '{{"key": "my-metadata"}}'""",
+    ):
+        await kanban.json(line)
+
+    preview = await ana.asks(f"/share card {plan}")
+    assert "Verify the work" in preview.text and "Unrelated" not in preview.text
+    assert "no card" in (await ben.asks(f"/kanban show {card}")).text
+    await ana.presses(preview, "Share")
+    await ana.sees("Shared with")
+    assert "my-result" in (await ben.asks(f"/kanban show {card}")).text
+    readable = [await kanban.json(f"{verb} {card}") for verb in ("show", "attachments")]
+    assert set(re.findall(r"my-[a-z-]+", preview.text)) == set(re.findall(r"my-[a-z-]+", str(readable)))
 
 
 async def test_a_comment_on_a_rooms_card_is_audited_only_when_it_is_made_elsewhere(world):
