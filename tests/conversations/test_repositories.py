@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from core.storage.file_locks import is_locked
+from core.storage.file_locks import acquire, is_locked
 from tests.world.boards import card_in, id_in, on
 from tests.world.machines import sshd
 from tests.world.model import Gate, call, calls, say
@@ -41,6 +41,15 @@ def subjects(shop, branch):
 def tool_results(world):
     """Return what the workers' commands printed, which they may not have lived to read."""
     return "\n".join(body for (body,) in world.rows("SELECT body FROM entries"))
+
+
+def far_machine(world, kanban, shop):
+    """Return the environment of a second machine, which has the repository and the profile `server`."""
+    environ = kanban.machine("far", {"server": ""}, {"SHOP_FORGE": shop.server.token})
+    settings = {"shop": {"url": shop.url, "forge": "gitea", "token_env": "SHOP_FORGE"}}
+    with (world.folder / "far/config.yaml").open("a") as config:
+        config.write(f"repos: {json.dumps(settings)}\n")
+    return environ
 
 
 async def open_pull_request(world, shop, person, title="Fix the login"):
@@ -376,11 +385,7 @@ async def test_the_chat_is_told_why_there_is_no_pull_request(world, shop):
 @pytest.mark.engines("postgres")
 async def test_a_swarm_on_two_machines_ends_in_one_pull_request_that_its_verifier_tested(world, kanban, shop):
     ana = world.group().admin("ana")
-    environ = kanban.machine("far", {"server": ""}, {"SHOP_FORGE": shop.server.token})
-    settings = {"shop": {"url": shop.url, "forge": "gitea", "token_env": "SHOP_FORGE"}}
-    with (world.folder / "far/config.yaml").open("a") as config:
-        config.write(f"repos: {json.dumps(settings)}\n")
-    kanban.dispatcher(environ)
+    kanban.dispatcher(far_machine(world, kanban, shop))
     world.model.will(works("echo ui > ui; echo ui > both"), when=on("UI"))
     world.model.will(works("echo api > api; echo api > both"), when=on("API"))
     verify = works("cat ui api > tested && echo ui api > both", metadata={"gate": "pass"})
@@ -452,6 +457,28 @@ async def test_a_card_whose_commits_are_on_a_lost_machine_is_blocked_and_can_be_
     world.model.will(commits("login.py"))
     await ana.says(f"/kanban unblock {card}")
     await ana.sees("Draft pull request")
+
+
+@telegram
+@pytest.mark.engines("postgres")
+async def test_completing_a_blocked_card_takes_its_commits_from_a_machine_that_is_back(world, kanban, shop):
+    ana, environ = world.admin(), far_machine(world, kanban, shop)
+    world.model.will(commits("login.py"))
+    with acquire(world.folder / "far/locks/publisher.lock"):  # so the machine is lost before it saves the commits
+        kanban.dispatcher(environ)
+        await kanban.until("SELECT 1 FROM dispatchers WHERE machine = 'far'")  # which makes its profile known
+        card = id_in(await ana.asks("/kanban create Fix the login --repo shop --assignee server"))
+        await kanban.reaches(card, "done")
+        await kanban.stop_dispatchers()
+    await kanban.sql("UPDATE dispatchers SET due_at = 1 WHERE machine = 'far'")
+    await kanban.sql("UPDATE cards SET completed_at = completed_at - 1000")
+    await ana.sees("Blocked", "the machine far", f"/kanban complete {card}")
+
+    kanban.dispatcher(environ)
+    await ana.says(f"/kanban complete {card}")
+    await ana.sees("Draft pull request")
+    assert subjects(shop, f"talaria/{card}") == ["Initial commit", "Write login.py"]
+    assert await kanban.outcomes(card) == ["completed"]  # no worker did it again
 
 
 @telegram
