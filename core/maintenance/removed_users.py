@@ -3,7 +3,6 @@
 Their jobs, heartbeats and cards are checked by their own packages.
 """
 
-import asyncio
 from functools import partial
 
 from core.platforms.types import governing_chat
@@ -14,7 +13,6 @@ from core.services import Services
 from core.sessions import authorization
 from core.settings.root import Settings
 from core.storage.sqlite import Tx
-from core.terminals.process_registry import BackgroundProcess
 from core.terminals.terminals import Terminals
 
 
@@ -40,11 +38,11 @@ async def stop_removed_users(services: Services, before: Settings, after: Settin
             for run in runs:
                 services.get(Runner).end(tx, run.id, STOPPED)
 
-    def select_removed(tx: Tx) -> list[BackgroundProcess]:
-        started_by = ((each, rows.latest_of(tx, each.session, each.owner)) for each in running)
-        return [process for process, run in started_by if run and was_removed(tx, run)]
+    def select_removed(tx: Tx) -> list[tuple[str, str]]:
+        return [each for each in owners if (run := rows.latest_of(tx, *each)) and was_removed(tx, run)]
 
     named = {*authorization.named_people(before), *after.people}
     await services.db.write(end_runs)
-    running = services.get(Terminals).process_registry.list_running()
-    await asyncio.gather(*(process.shell.kill() for process in await services.db.read(select_removed)))
+    terminals = services.get(Terminals)
+    owners = terminals.process_registry.list_owners()
+    await terminals.stop_owners(await services.db.read(select_removed))

@@ -1,8 +1,6 @@
 """Stops everything that runs on behalf of a user whose access was revoked."""
 
-import asyncio
 from dataclasses import replace
-from functools import partial
 
 from core.chat import turns
 from core.cron import heartbeats, jobs
@@ -43,15 +41,6 @@ async def stop_user_work(services: Services, person: str) -> None:
             await Board(store, DEFAULT_BOARD).write(rules.schedule_all, person)
     finally:
         await services.db.write(end_runs)
-        await _stop_processes(services, person)
-
-
-async def _stop_processes(services: Services, person: str) -> None:
-    """Kill a person's background processes, and what their commands left in the sessions that only they have used."""
-    terminals = services.get(Terminals)
-    for session in terminals.process_registry.sessions_of(person):
-        if await services.db.read(partial(rows.has_other_callers, session=session, caller=person)):
-            own = (process for process in terminals.process_registry.list_in([session]) if process.owner == person)
-            await asyncio.gather(*(process.shell.kill() for process in own))
-        else:
-            await terminals.stop(session)
+        terminals = services.get(Terminals)
+        owners = terminals.process_registry.list_owners()
+        await terminals.stop_owners((session, owner) for session, owner in owners if owner == person)

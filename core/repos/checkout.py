@@ -165,7 +165,7 @@ class Checkout:
             spec = await through_proxy(
                 services, self.profile, self.caller, self.audience, self.machine, spec, permissions
             )
-        process = await services.get(Terminals).process_registry.start(self.machine, session, spec)
+        process = await services.get(Terminals).process_registry.start(self.machine, session, self.caller.id, spec)
         process.write(None)
         try:
             await process.wait(seconds)

@@ -67,12 +67,6 @@ def latest_of(tx: Tx, session: str, caller: str) -> Run | None:
     return get(tx, tx.value(query, session, caller))
 
 
-def has_other_callers(tx: Tx, session: str, caller: str) -> bool:
-    """Return whether anyone but this caller has a run in a session, in any state."""
-    query = "SELECT 1 FROM runs WHERE session = ? AND json_extract(work, '$.caller.id') != ? LIMIT 1"
-    return bool(tx.value(query, session, caller))
-
-
 def running_pools(tx: Tx, host: str) -> dict[int, str | None]:
     """Return the pool of each of the host's running runs, by the run's id."""
     # In one row, because the thread has to get the interpreter's lock back after each row that it reads.

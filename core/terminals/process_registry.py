@@ -8,6 +8,7 @@ from core.base.errors import UserError
 from core.storage.tasks import Tasks
 from core.terminals.machine import Machine
 from core.terminals.shell_process import CommandSpec, ShellProcess
+from core.terminals.workspaces import short_hash
 
 MAX_RUNNING = 16  # for one person in one session
 MAX_ENDED_KEPT = 64
@@ -35,16 +36,22 @@ class ProcessRegistry:
         self._tag_prefix = tag_prefix
         self._numbers = itertools.count(1)
         self._background: dict[str, BackgroundProcess] = {}
+        self._owners: dict[str, set[str]] = {}  # by session: who has run a command, which may have left a process
 
     def session_tag(self, session: str) -> str:
         """Return the prefix of the tags of this session's processes."""
         return f"{self._tag_prefix}{session}:"
 
-    def new_tag(self, session: str) -> str:
-        return f"{self.session_tag(session)}{next(self._numbers)}:"
+    def owner_tag(self, session: str, owner: str) -> str:
+        """Return the prefix of the tags of one person's processes in this session."""
+        return f"{self.session_tag(session)}{short_hash(owner)}:"
 
-    async def start(self, machine: Machine, session: str, spec: CommandSpec) -> ShellProcess:
-        shell = ShellProcess(machine, self.new_tag(session), spec)
+    def new_tag(self, session: str, owner: str = "") -> str:
+        return f"{self.owner_tag(session, owner)}{next(self._numbers)}:"
+
+    async def start(self, machine: Machine, session: str, owner: str, spec: CommandSpec) -> ShellProcess:
+        self._owners.setdefault(session, set()).add(owner)
+        shell = ShellProcess(machine, self.new_tag(session, owner), spec)
         await shell.start(self.tasks)
         return shell
 
@@ -63,9 +70,13 @@ class ProcessRegistry:
         self._background[process.id] = process
         return process
 
-    def sessions_of(self, owner: str) -> set[str]:
-        """Return the sessions in which this person has a background process running."""
-        return {process.session for process in self.list_running() if process.owner == owner}
+    def list_owners(self) -> list[tuple[str, str]]:
+        """Return each session and person that may have a process running."""
+        return [(session, owner) for session, owners in self._owners.items() for owner in owners]
+
+    def forget_owners(self, session: str) -> None:
+        """Call this when all of the session's processes are about to be killed."""
+        self._owners.pop(session, None)
 
     def list_running(self) -> list[BackgroundProcess]:
         return [process for process in self._background.values() if process.shell.running]

@@ -77,7 +77,7 @@ class ShellProcess:
         self.shell_changes: ShellChanges | None = None  # None if the shell was killed or replaced
         self.output = OutputBuffer(MAX_OUTPUT_BYTES)
         self.refusals = spec.refusals
-        self._machine, self._tag = machine, tag
+        self._machine, self.tag = machine, tag
         self._marker = os.urandom(12).hex()
         self._input: asyncio.Queue[bytes | None] = asyncio.Queue()
         self._partial_marker, self._report = b"", bytearray()
@@ -115,7 +115,7 @@ class ShellProcess:
             self._on_stdout,
             self._on_stderr,
             self._stdin_chunks(),
-            self._tag,
+            self.tag,
             spec.unconfined,
             on_connection=spec.on_connection,
             on_refusal=self.refusals.add,
@@ -137,7 +137,7 @@ class ShellProcess:
         """Kill the command and everything that it started. `code` stays None."""
         self._done.set()
         try:
-            await self._machine.kill_tagged([self._tag])
+            await self._machine.kill_tagged([self.tag])
         finally:
             self._task.cancel()
             await asyncio.wait([self._task])

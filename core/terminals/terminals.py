@@ -143,17 +143,25 @@ class Terminals:
     async def stop(self, session: str) -> None:
         """Kill the background processes of a session and its descendants, and anything that their commands left."""
         session_ids = await self._services.db.read(lambda tx: sessions.with_descendants(tx, [session]))
-        tags = [self.process_registry.session_tag(session_id) for session_id in session_ids]
-        await asyncio.gather(
-            *(process.shell.kill() for process in self.process_registry.list_in(session_ids) if process.shell.running)
-        )
-        await self._kill_tagged(tags)
+        for session_id in session_ids:
+            self.process_registry.forget_owners(session_id)
+        await self._stop_tagged([self.process_registry.session_tag(session_id) for session_id in session_ids])
+
+    async def stop_owners(self, owners: Iterable[tuple[str, str]]) -> None:
+        """Do as `stop`, for each of these sessions and people. Other people's processes there go on."""
+        if tags := [self.process_registry.owner_tag(session, person) for session, person in owners]:
+            await self._stop_tagged(tags)
 
     async def close(self) -> None:
         await self.process_registry.tasks.cancel()
         if "_remote_pool" in vars(self):
             await self._remote_pool.close()
         await self.children.close()
+
+    async def _stop_tagged(self, tags: list[str]) -> None:
+        shells = (process.shell for process in self.process_registry.list_running())
+        await asyncio.gather(*(shell.kill() for shell in shells if shell.tag.startswith(tuple(tags))))
+        await self._kill_tagged(tags)
 
     async def _kill_tagged(self, tags: list[str]) -> None:
         await asyncio.gather(self.children.kill_tagged(tags), self._remote_pool.kill_tagged(tags))

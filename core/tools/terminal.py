@@ -107,7 +107,8 @@ class Terminal:
         if self.machine.uses_proxy and not unconfined:
             spec = await self._through_proxy(spec, permissions)
         registry = execution.services.get(Terminals).process_registry
-        process = await registry.start(self.machine.with_rights(rights), execution.session.id, spec)
+        machine = self.machine.with_rights(rights)
+        process = await registry.start(machine, execution.session.id, execution.caller.id, spec)
         process.end_if_revoked(permissions, registry.tasks)
         return process
 

@@ -2,6 +2,7 @@
 
 import time
 from datetime import datetime
+from functools import partial
 
 import pytest
 
@@ -144,10 +145,10 @@ async def test_taking_someone_off_the_allowlist_stops_their_turn_subagents_and_p
         await person.says("@talaria go")
         await gate.reached(count)
     registry = world.services.get(Terminals).process_registry
-    assert registry.sessions_of(f"telegram:{dee.id}")
+    assert [process.owner for process in registry.list_running()] == [f"telegram:{dee.id}"]
 
     world.configure_platform(allow_from=[ana.id], allow_admin_from=[ana.id])
-    await until(lambda: not registry.sessions_of(f"telegram:{dee.id}"))
+    await until(lambda: not registry.list_running())
     endings = [ending for (ending,) in world.rows("SELECT ending FROM runs ORDER BY id")]
     assert endings == ["done", "stopped", "stopped", None, None]
     gate.open()
@@ -156,13 +157,15 @@ async def test_taking_someone_off_the_allowlist_stops_their_turn_subagents_and_p
 
 @telegram
 @pytest.mark.parametrize("how", ["allowlist", "blocked"])
-async def test_in_a_shared_session_only_the_removed_persons_processes_end(world, how):
+@pytest.mark.parametrize("background", [True, False], ids=["in the background", "left by a command"])
+async def test_in_a_shared_session_only_the_removed_persons_processes_end(world, how, background):
     world.configure(group_sessions_per_user=False)
     ana, dee = (room := world.group()).admin("ana"), room.admin("dee")
-    for person in (ana, dee):
-        await result_of(person, "terminal", command="sleep 600", background=True)
-    anas, dees = world.services.get(Terminals).process_registry.list_running()
-    assert anas.session == dees.session
+    for person, lock in ((ana, "ana.lock"), (dee, "dee.lock")):
+        command = f"exec 8>{lock}; flock 8; sleep 600" + ("" if background else " &")
+        await result_of(person, "terminal", command=command, background=background)
+        await until(partial(is_locked, person.workspace / lock))
+    assert world.rows("SELECT count(DISTINCT session) FROM runs") == [(1,)]
 
     if how == "blocked":
         await ana.in_private().asks(f"/people set {dee.id} role blocked")
@@ -172,17 +175,8 @@ async def test_in_a_shared_session_only_the_removed_persons_processes_end(world,
         await ana.asks("/whoami")  # which reads the settings again
         await gateway_process._stop_removed_users(world.services, before, world.services.profile.settings, delay=0)
     await world.settled()
-    assert (anas.shell.running, dees.shell.running) == (True, False)
-
-
-@telegram
-async def test_blocking_someone_ends_what_their_commands_left_in_a_session_of_their_own(world):
-    ana, dee = world.admin("ana"), world.admin("dee")
-    await result_of(dee, "terminal", command="exec 8>held; flock 8; sleep 600 &")
-    await result_of(dee, "terminal", command="sleep 600", background=True)
-    assert is_locked(dee.workspace / "held")
-    await ana.asks(f"/people set {dee.id} role blocked")
-    await until(lambda: not is_locked(dee.workspace / "held"))
+    await until(lambda: not is_locked(dee.workspace / "dee.lock"))
+    assert is_locked(ana.workspace / "ana.lock")
 
 
 @telegram
