@@ -41,8 +41,9 @@ from core.platforms.adapter import (
     Rejected,
     RoomInfo,
 )
+from core.platforms.incoming import Attachment, Quote
 from core.platforms.styled import StyledText
-from core.platforms.types import Address, Attachment, Quote
+from core.platforms.types import Address
 from core.storage.tasks import KeyedLocks
 
 # Discord publishes only the global limit. The transport also obeys the rate limit headers, in case the others change.

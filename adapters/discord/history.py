@@ -11,7 +11,8 @@ from adapters.discord import parsing
 from adapters.discord.client import DiscordClient
 from adapters.discord.errors import ErrorCode, ignore_errors, translate_errors
 from core.platforms.adapter import HistoryWindow, NotSent, Rejected, RoomInfo
-from core.platforms.types import Address, Quote
+from core.platforms.incoming import Quote
+from core.platforms.types import Address
 
 _NO_PERMISSION = "You cannot read this channel: you lack the permission View Channel or Read Message History."
 _FIRST_SECOND = discord.utils.DISCORD_EPOCH / 1000 + 1  # no id stands for an earlier time

@@ -12,7 +12,8 @@ from adapters.discord.errors import DiscordError, ErrorCode, ignore_errors
 from core.base.bounded import BoundedDict
 from core.base.text import truncate
 from core.platforms.adapter import RateLimited
-from core.platforms.types import Address, IncomingMessage
+from core.platforms.incoming import IncomingMessage
+from core.platforms.types import Address
 from core.storage.tasks import KeyedLocks
 
 T = TypeVar("T")

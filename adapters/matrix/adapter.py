@@ -28,8 +28,9 @@ from core.platforms.adapter import (
     Reaction,
     RoomInfo,
 )
+from core.platforms.incoming import Attachment, Quote
 from core.platforms.styled import StyledText
-from core.platforms.types import Address, Attachment, Quote
+from core.platforms.types import Address
 
 TYPING_SECONDS = 30
 _EVENTS = frozenset({CallKind.SEND, CallKind.UPLOAD, CallKind.EDIT, CallKind.DELETE})

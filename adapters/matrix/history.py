@@ -23,7 +23,8 @@ from adapters.matrix.events import (
 )
 from adapters.matrix.parsing import EventParser, is_message
 from core.platforms.adapter import HistoryWindow, Rejected
-from core.platforms.types import Address, Quote
+from core.platforms.incoming import Quote
+from core.platforms.types import Address
 
 _MESSAGE_TYPES = (MESSAGE, ENCRYPTED, STICKER, POLL)
 EVENT_TYPES = (*_MESSAGE_TYPES, REACTION, MEMBER)  # all that the bot reads in a timeline

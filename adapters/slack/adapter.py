@@ -29,8 +29,9 @@ from core.platforms.adapter import (
     Reaction,
     RoomInfo,
 )
+from core.platforms.incoming import Attachment, Quote
 from core.platforms.styled import StyledText
-from core.platforms.types import Address, Attachment, Quote
+from core.platforms.types import Address
 
 LIMITS = Limits(
     max_characters=blocks.MAX_BODY_BYTES,

@@ -8,7 +8,8 @@ from dataclasses import replace
 from adapters.slack.api import Json, SlackApi
 from adapters.slack.parsing import EventParser
 from core.platforms.adapter import HistoryWindow, RateLimited
-from core.platforms.types import Address, Quote
+from core.platforms.incoming import Quote
+from core.platforms.types import Address
 
 
 async def read(api: SlackApi, parser: EventParser, at: Address, window: HistoryWindow) -> list[Quote]:

@@ -20,8 +20,8 @@ from adapters.slack.parsing import EventParser, ReplyContext
 from adapters.slack.socket_mode import SocketMode
 from adapters.slack.streams import LiveStreams
 from core.platforms.adapter import AdapterHost, OutgoingMessage, PlatformError, Receipt
+from core.platforms.incoming import IncomingEvent
 from core.platforms.styled import StyledText
-from core.platforms.types import IncomingEvent
 from core.storage.tasks import KeyedLocks, Tasks
 
 log = logging.getLogger(__name__)

@@ -45,8 +45,9 @@ from core.platforms.adapter import (
     Rejected,
     RoomInfo,
 )
+from core.platforms.incoming import Attachment, IncomingEvent, IncomingMessage
 from core.platforms.styled import StyledText
-from core.platforms.types import Address, Attachment, IncomingEvent, IncomingMessage
+from core.platforms.types import Address
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from adapters.telegram.rendering import MAX_LENGTH
 from core.base.text import utf16_length
-from core.platforms.types import IncomingMessage
+from core.platforms.incoming import IncomingMessage
 from core.sessions.routing import command_line
 
 MIN_PART_LENGTH = MAX_LENGTH // 2  # a client may split well short of the limit, at the end of a paragraph

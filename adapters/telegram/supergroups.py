@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from adapters.telegram.settings import TelegramSettings
 from core.platforms.adapter import AdapterHost
-from core.platforms.types import ButtonPress, IncomingEvent
+from core.platforms.incoming import ButtonPress, IncomingEvent
 
 _KEY_PREFIX = "moved:"
 _REF_PREFIX = "s"  # tells a supergroup's message from the old group's message with the same number

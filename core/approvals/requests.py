@@ -9,7 +9,8 @@ from core.approvals.audit import AuditEntry, Decision
 from core.base.errors import UserError
 from core.base.text import Phrase, Text, block, code, lines
 from core.delivery.outbox import find_slot
-from core.platforms.types import Address, Caller, IncomingMessage
+from core.platforms.incoming import IncomingMessage
+from core.platforms.types import Address, Caller
 from core.runs import questions, rows
 from core.runs.questions import Questions
 from core.services import Services

@@ -18,7 +18,8 @@ from core.history import kept, quoting
 from core.history.rooms import Rooms
 from core.models.messages import User
 from core.platforms.adapter import HistoryWindow, PlatformError
-from core.platforms.types import Address, IncomingMessage, Quote
+from core.platforms.incoming import IncomingMessage, Quote
+from core.platforms.types import Address
 from core.runs import rows
 from core.runs.run import Run
 from core.services import Services

@@ -17,7 +17,8 @@ from core.commands.grammar import HelpRequested
 from core.commands.listing import quick_commands
 from core.commands.registry import Commands, UnknownCommand
 from core.delivery.outbox import Outbox, find_slot, new_failure_slot
-from core.platforms.types import ButtonPress, IncomingMessage, Post, Role, governing_chat
+from core.platforms.incoming import ButtonPress, IncomingMessage
+from core.platforms.types import Post, Role, governing_chat
 from core.services import Services
 from core.sessions import authorization
 from core.sessions.inbox_event import InboxEvent

@@ -4,7 +4,7 @@ import time
 from dataclasses import replace
 
 from core.chat import messages
-from core.platforms.types import IncomingMessage
+from core.platforms.incoming import IncomingMessage
 from core.runs import rows
 from core.runs.queue import RunQueue
 from core.runs.run import RunSpec, RunState

@@ -16,7 +16,8 @@ from core.chat.message_limits import Limited, MessageLimiter, check_length
 from core.delivery.outbox import Outbox, new_failure_slot
 from core.history import kept
 from core.platforms.adapter import Receipt, can_deliver
-from core.platforms.types import ButtonPress, Caller, IncomingEvent, IncomingMessage, Post
+from core.platforms.incoming import ButtonPress, IncomingEvent, IncomingMessage
+from core.platforms.types import Caller, Post
 from core.runs.runner import CRASHED_TOO_OFTEN, MAX_CRASHES
 from core.services import Services
 from core.sessions import authorization, inbox_rows, pairing, routing

@@ -19,7 +19,8 @@ from core.parsers.file_types import media_type_of
 from core.parsers.images import fit_image
 from core.parsers.short_files import read_short_text
 from core.platforms.adapter import DownloadsFiles, PlatformError, RateLimited, Rejected
-from core.platforms.types import Attachment, Caller, IncomingMessage, Post
+from core.platforms.incoming import Attachment, IncomingMessage
+from core.platforms.types import Caller, Post
 from core.services import Services
 from core.sessions import received_files
 from core.sessions.inbox_event import InboxEvent

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from core.base.text import Phrase, Text, truncate_line
 from core.chat.backlog_signal import BacklogSignal
-from core.platforms.types import OPERATOR, Address, ButtonPress, Caller, IncomingEvent, IncomingMessage
+from core.platforms.incoming import ButtonPress, IncomingEvent, IncomingMessage
+from core.platforms.types import OPERATOR, Address, Caller
 from core.services import Services
 from core.sessions import inbox_holds, inbox_rows
 from core.sessions.inbox_event import InboxEvent

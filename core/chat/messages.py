@@ -13,7 +13,8 @@ from core.chat import backfill, message_limits, turns
 from core.delivery.outbox import Outbox, find_slot
 from core.history import quoting
 from core.models.messages import User
-from core.platforms.types import IncomingMessage, Post, Quote
+from core.platforms.incoming import IncomingMessage, Quote
+from core.platforms.types import Post
 from core.runs.questions import Questions
 from core.runs.source import source_of_slot
 from core.services import Services

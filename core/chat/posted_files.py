@@ -9,7 +9,8 @@ from core.base.errors import UserError
 from core.base.faults import is_host_fault
 from core.chat import media
 from core.history.quoting import quoted
-from core.platforms.types import Caller, Quote
+from core.platforms.incoming import Quote
+from core.platforms.types import Caller
 from core.services import Services
 from core.sessions.sessions import Session
 from core.settings.profiles import Profile

@@ -11,7 +11,8 @@ from core.chat.backlog_signal import BacklogSignal
 from core.delivery.outbox import Outbox
 from core.models.messages import User
 from core.platforms.adapter import LocalChat
-from core.platforms.types import Address, IncomingEvent, IncomingMessage, Post
+from core.platforms.incoming import IncomingEvent, IncomingMessage
+from core.platforms.types import Address, Post
 from core.runs import rows
 from core.runs.questions import runs_awaiting_approval
 from core.runs.queue import Pool, RunQueue

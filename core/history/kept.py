@@ -9,7 +9,8 @@ from dataclasses import replace
 from core.base.durations import DAY
 from core.base.text import shorten
 from core.platforms.adapter import HistoryWindow, ReadsHistory
-from core.platforms.types import Address, IncomingMessage, Quote
+from core.platforms.incoming import IncomingMessage, Quote
+from core.platforms.types import Address
 from core.services import Services
 from core.settings.effective import history_days
 from core.storage import records

@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from core.history import kept
 from core.platforms.adapter import DescribesRooms, HistoryWindow, NotSent, PlatformError, ReadsHistory, RoomInfo
-from core.platforms.types import Address, Quote
+from core.platforms.incoming import Quote
+from core.platforms.types import Address
 from core.services import Services
 
 log = logging.getLogger(__name__)

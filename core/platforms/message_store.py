@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 from core.platforms.adapter import RenderedButton
+from core.platforms.incoming import Attachment, Author
 from core.platforms.styled import StyledText
-from core.platforms.types import Address, Attachment, Author
+from core.platforms.types import Address
 
 
 @dataclass(frozen=True)

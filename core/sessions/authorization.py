@@ -8,7 +8,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from core.base.command_words import normalize_name
-from core.platforms.types import OPERATOR, Address, Author, Caller, IncomingEvent, IncomingMessage, Role, governing_chat
+from core.platforms.incoming import Author, IncomingEvent, IncomingMessage
+from core.platforms.types import OPERATOR, Address, Caller, Role, governing_chat
 from core.storage.sqlite import Tx
 
 if TYPE_CHECKING:

@@ -5,7 +5,8 @@ from enum import StrEnum
 
 from core.models.model import Payer
 from core.platforms.audience import Audience
-from core.platforms.types import Address, Caller, IncomingEvent, IncomingMessage
+from core.platforms.incoming import IncomingEvent, IncomingMessage
+from core.platforms.types import Address, Caller
 from core.services import Services
 from core.sessions import room_agent, sessions
 from core.settings.profiles import Profile

@@ -9,7 +9,8 @@ import time
 from collections.abc import Collection
 
 from core.base.secrets import Secrets
-from core.platforms.types import Address, IncomingEvent
+from core.platforms.incoming import IncomingEvent
+from core.platforms.types import Address
 from core.sessions.inbox_event import InboxEvent, InboxState
 from core.storage import records
 from core.storage.sqlite import Row, Tx

@@ -7,7 +7,8 @@ import unicodedata
 from core.base.errors import UserError
 from core.base.text import Phrase, Text, code, lines, truncate_line
 from core.delivery.outbox import Outbox
-from core.platforms.types import Button, ButtonStyle, IncomingMessage, Post
+from core.platforms.incoming import IncomingMessage
+from core.platforms.types import Button, ButtonStyle, Post
 from core.services import Services
 from core.sessions.admins import admin_chats
 from core.storage.sqlite import Row, Tx

@@ -6,7 +6,8 @@ import re
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
-from core.platforms.types import Address, ButtonPress, IncomingEvent, IncomingMessage
+from core.platforms.incoming import ButtonPress, IncomingEvent, IncomingMessage
+from core.platforms.types import Address
 from core.sessions.sessions import Conversation
 from core.storage.sqlite import Tx
 

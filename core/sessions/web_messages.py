@@ -13,9 +13,10 @@ from core.base.errors import UserError
 from core.base.home import Home
 from core.platforms.adapter import NotSent, Rejected
 from core.platforms.audience import Audience
+from core.platforms.incoming import Attachment
 from core.platforms.message_store import StoredMessage, UsesMessageStore
 from core.platforms.styled import StyledText
-from core.platforms.types import OPERATOR, Address, Attachment
+from core.platforms.types import OPERATOR, Address
 from core.services import Services
 from core.sessions import sessions
 from core.sessions.sessions import Conversation

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from core.chat.observer import RUN_PREFIX
 from core.delivery.outbox import find_slot
-from core.platforms.types import IncomingEvent, IncomingMessage
+from core.platforms.incoming import IncomingEvent, IncomingMessage
 from core.runs import rows
 from core.runs.run import SourceKind
 from core.services import Services

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, cast
 
 from core.base.errors import UserError
 from core.base.text import Formatted, Phrase, Style, Text, code
-from core.platforms.types import OPERATOR, SIGN_IN_FRAGMENT, WEB
+from core.platforms.incoming import SIGN_IN_FRAGMENT
+from core.platforms.types import OPERATOR, WEB
 from core.services import Services
 from core.sessions import web_sign_ins
 from core.storage.sqlite import Tx

@@ -44,18 +44,9 @@ from core.platforms.adapter import (
     StreamsMessages,
     UploadsFiles,
 )
+from core.platforms.incoming import Attachment, Author, ButtonPress, IncomingMessage, Quote
 from core.platforms.styled import StyledText
-from core.platforms.types import (
-    Address,
-    Attachment,
-    Author,
-    Button,
-    ButtonPress,
-    ButtonStyle,
-    IncomingMessage,
-    Quote,
-    Role,
-)
+from core.platforms.types import Address, Button, ButtonStyle, Role
 from core.settings.platforms import PlatformSettings
 from core.settings.plugins import Platform
 from core.tools.tool import Effect, ToolContext, tool

@@ -25,8 +25,9 @@ from core.platforms.adapter import (
     Rejected,
     RenderedButton,
 )
+from core.platforms.incoming import ButtonPress
 from core.platforms.styled import StyledText
-from core.platforms.types import MAX_ACTION_BYTES, Address, ButtonPress, ButtonStyle
+from core.platforms.types import MAX_ACTION_BYTES, Address, ButtonStyle
 from tests.world.platform import Fault, File
 from tests.world.platforms import MAIN_PLATFORMS
 from tests.world.proxy import proxy_to

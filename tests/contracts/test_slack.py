@@ -21,8 +21,8 @@ from core.platforms.adapter import (
     Rejected,
     RenderedButton,
 )
+from core.platforms.incoming import ButtonPress
 from core.platforms.styled import Mark, StyledText
-from core.platforms.types import ButtonPress
 from tests.world.platform import Fault, File
 from tests.world.rig import Rig, until
 from tests.world.slack_api import APP_TOKEN, BOT, BOT_TOKEN

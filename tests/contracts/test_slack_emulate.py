@@ -14,7 +14,8 @@ from adapters.slack.api import SlackApi
 from adapters.slack.settings import SlackSettings
 from core.delivery.markdown import parse
 from core.platforms.adapter import MessageGone, NotSent, OutgoingMessage, Reaction, RenderedButton
-from core.platforms.types import Address, Attachment
+from core.platforms.incoming import Attachment
+from core.platforms.types import Address
 from tests.world.host import free_port
 
 pytestmark = pytest.mark.outside

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from core.maintenance import housekeeping
-from core.platforms.types import Quote
+from core.platforms.incoming import Quote
 from core.sessions import upload_limits, web_sign_ins
 from tests.world.model import Gate, call, say
 from tests.world.platform import File

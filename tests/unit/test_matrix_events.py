@@ -15,8 +15,9 @@ from adapters.matrix.settings import MatrixSettings
 from core.base.text import Style
 from core.delivery import markdown
 from core.history.quoting import format_time
+from core.platforms.incoming import IncomingMessage
 from core.platforms.styled import Mark, StyledText
-from core.platforms.types import Address, IncomingMessage
+from core.platforms.types import Address
 from core.storage import records
 
 ME, BEN = "@bot:example.org", "@ben:example.org"

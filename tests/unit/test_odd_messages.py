@@ -11,7 +11,7 @@ from adapters.slack.parsing import EventParser
 from adapters.slack.settings import SlackSettings
 from adapters.telegram import lazy_aiogram  # noqa: F401
 from adapters.telegram.parsing import parse_update
-from core.platforms.types import ButtonPress, IncomingMessage
+from core.platforms.incoming import ButtonPress, IncomingMessage
 from core.storage import records
 
 # isort: split

@@ -10,7 +10,8 @@ from core.base.errors import UsageError, UserError
 from core.base.text import Phrase, Text, lines
 from core.commands.command import CommandContext, Reply, RestOfLine, Verbatim, command
 from core.kanban.dispatch.approval_requests import forward_to_worker, open_worker_requests
-from core.platforms.types import ButtonPress, IncomingMessage, Role
+from core.platforms.incoming import ButtonPress, IncomingMessage
+from core.platforms.types import Role
 from core.runs import questions
 from core.runs.questions import Questions
 from core.storage.sqlite import Tx

@@ -13,7 +13,8 @@ from core.history import kept, quoting
 from core.history.rooms import Rooms
 from core.platforms.adapter import HistoryWindow, PlatformError
 from core.platforms.audience import Audience, AudienceKind
-from core.platforms.types import OPERATOR, Address, Quote
+from core.platforms.incoming import Quote
+from core.platforms.types import OPERATOR, Address
 from core.runs.execution import Execution
 from core.sessions import known_rooms, membership, routing
 from core.settings.effective import history_days

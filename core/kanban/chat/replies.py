@@ -15,7 +15,8 @@ from core.kanban.cards.transaction import Actor, Board, BoardTx
 from core.kanban.folders import DEFAULT_BOARD
 from core.kanban.service import BoardService
 from core.platforms.audience import Audience
-from core.platforms.types import IncomingMessage, Post
+from core.platforms.incoming import IncomingMessage
+from core.platforms.types import Post
 from core.runs.questions import SLOT_PREFIX
 from core.services import Services
 from core.sessions import sessions
