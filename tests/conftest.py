@@ -1,3 +1,4 @@
+import functools
 import gc
 import logging
 import signal
@@ -6,6 +7,7 @@ from unittest import mock
 import pytest
 from hypothesis import HealthCheck, settings
 
+from core.network import certificates
 from core.terminals import landlock
 
 pytest.register_assert_rewrite("tests.world")
@@ -85,6 +87,18 @@ def no_menu_by_default():
 def no_real_registries():
     """Keep the proxy from reading this machine's package registries. The `internet` fixture brings its own."""
     with mock.patch("core.network.registries.find_registries", mock.AsyncMock(return_value=set())):
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def authorities_read_once():
+    """Each gateway's proxy reads the system's certificates, which takes as long as the rest of a short test."""
+    read = functools.cache(lambda files, read=certificates.trusted_authorities: read(dict(files)))
+
+    def trusted_authorities(env):
+        return read(tuple((name, env[name]) for name in certificates.BUNDLE_VARIABLES if name in env))
+
+    with mock.patch.object(certificates, "trusted_authorities", trusted_authorities):
         yield
 
 

@@ -9,9 +9,9 @@ from typing import Any, Protocol
 
 from core.base.text import Style
 from core.platforms.adapter import FAILURE_PREFIX, AdapterHost, Limits, LocalChat, OutgoingMessage
-from core.platforms.incoming import Author, ButtonPress, IncomingEvent, IncomingMessage
+from core.platforms.incoming import ButtonPress, IncomingEvent, IncomingMessage
 from core.platforms.styled import StyledText
-from core.platforms.types import CONSOLE, OPERATOR, Address
+from core.platforms.types import CONSOLE, OPERATOR, Address, Author
 
 _AUTHOR = Author(OPERATOR.id.partition(":")[2], OPERATOR.name)
 _MODEL_TEXT_SLOT = re.compile(r"run:\d+:\d+")

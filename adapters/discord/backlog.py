@@ -17,7 +17,7 @@ from adapters.discord.client import DiscordClient
 from adapters.discord.errors import retry_sdk_read
 from adapters.discord.settings import DiscordSettings
 from core.platforms.adapter import AdapterHost, Rejected
-from core.platforms.incoming import Author
+from core.platforms.types import Author
 from core.storage.tasks import retry_storage
 
 log = logging.getLogger(__name__)

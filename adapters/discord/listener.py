@@ -17,7 +17,7 @@ from adapters.discord.interactions import Interactions
 from adapters.discord.settings import DiscordSettings
 from adapters.discord.threads import Threads
 from core.platforms.adapter import AdapterHost, Rejected
-from core.platforms.incoming import Author
+from core.platforms.types import Author
 from core.storage.tasks import KeyedLocks, Tasks
 
 

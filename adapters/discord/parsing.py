@@ -8,8 +8,8 @@ import discord
 
 from adapters.discord.content import describe_content, describe_reactions
 from adapters.discord.settings import DiscordSettings
-from core.platforms.incoming import Attachment, Author, ButtonPress, IncomingEvent, IncomingMessage, Quote
-from core.platforms.types import Address
+from core.platforms.incoming import Attachment, ButtonPress, IncomingEvent, IncomingMessage, Quote
+from core.platforms.types import Address, Author
 from core.sessions.routing import command_line
 
 # The other types are notices, such as a pin or a join.

@@ -11,8 +11,7 @@ from adapters.common.retries import retry_call
 from adapters.matrix.client import ENCRYPTION_IS_OFF, MatrixClient
 from adapters.matrix.events import Event, Json, get
 from core.platforms.adapter import AdapterHost, PlatformError, Rejected
-from core.platforms.incoming import Author
-from core.platforms.types import Address
+from core.platforms.types import Address, Author
 from core.storage.tasks import Tasks, retry_storage
 
 log = logging.getLogger(__name__)

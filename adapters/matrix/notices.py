@@ -10,9 +10,8 @@ from adapters.matrix.store import digest
 from core.base.bounded import BoundedDict
 from core.base.text import Style
 from core.platforms.adapter import Rejected
-from core.platforms.incoming import Author
 from core.platforms.styled import Mark, StyledText
-from core.platforms.types import Address
+from core.platforms.types import Address, Author
 
 log = logging.getLogger(__name__)
 

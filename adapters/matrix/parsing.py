@@ -11,8 +11,8 @@ from adapters.matrix.events import ACTIONS, EDIT, MESSAGE, POLL, STICKER, THREAD
 from adapters.matrix.rendering import permalink
 from adapters.matrix.rooms import Members
 from adapters.matrix.settings import MatrixSettings
-from core.platforms.incoming import Attachment, Author, IncomingMessage, Quote
-from core.platforms.types import Address
+from core.platforms.incoming import Attachment, IncomingMessage, Quote
+from core.platforms.types import Address, Author
 
 _MAX_INTEGER = 2**53 - 1  # Matrix's own limit, which no homeserver can enforce in an encrypted event
 _FILE_TYPES = ("m.file", "m.image", "m.audio", "m.video")

@@ -16,8 +16,8 @@ from adapters.matrix.parsing import EventParser, is_message
 from core.base.durations import DAY
 from core.base.text import Phrase
 from core.platforms.adapter import AdapterHost, PlatformError, Rejected
-from core.platforms.incoming import Author, ButtonPress, IncomingEvent, IncomingMessage
-from core.platforms.types import Address
+from core.platforms.incoming import ButtonPress, IncomingEvent, IncomingMessage
+from core.platforms.types import Address, Author
 from core.storage.tasks import Tasks, retry_storage
 
 log = logging.getLogger(__name__)

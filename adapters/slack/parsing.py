@@ -12,8 +12,8 @@ from adapters.slack import blocks, content
 from adapters.slack.api import BotIdentity, Json, SlackApi
 from core.base.bounded import BoundedDict
 from core.platforms.adapter import PlatformError
-from core.platforms.incoming import Attachment, Author, ButtonPress, IncomingMessage, Quote
-from core.platforms.types import Address
+from core.platforms.incoming import Attachment, ButtonPress, IncomingMessage, Quote
+from core.platforms.types import Address, Author
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ import re
 from typing import TYPE_CHECKING, Any
 
 from adapters.telegram.content import describe_content, origin_name
-from core.platforms.incoming import Attachment, Author, ButtonPress, IncomingEvent, IncomingMessage, Quote
-from core.platforms.types import Address
+from core.platforms.incoming import Attachment, ButtonPress, IncomingEvent, IncomingMessage, Quote
+from core.platforms.types import Address, Author
 
 if TYPE_CHECKING:
     from aiogram.types import ExternalReplyInfo, Message, Update, User

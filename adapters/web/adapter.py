@@ -23,10 +23,10 @@ from core.platforms.adapter import (
     Receipt,
     Rejected,
 )
-from core.platforms.incoming import Attachment, Author, ButtonPress, IncomingMessage
+from core.platforms.incoming import Attachment, ButtonPress, IncomingMessage
 from core.platforms.message_store import MessageStore, StoredMessage
 from core.platforms.styled import StyledText
-from core.platforms.types import WEB, Address, Caller
+from core.platforms.types import WEB, Address, Author, Caller
 
 MAX_OPEN_PAGES = 20  # of one person
 

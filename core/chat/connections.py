@@ -11,8 +11,8 @@ from core.chat.inbox import Inbox
 from core.commands import listing
 from core.delivery.outbox import Outbox
 from core.platforms.adapter import HasMenu, MenuItem, PlatformError, RateLimited, Receipt, Rejected
-from core.platforms.incoming import Author, IncomingEvent, IncomingMessage
-from core.platforms.types import OPERATOR, Address
+from core.platforms.incoming import IncomingEvent, IncomingMessage
+from core.platforms.types import OPERATOR, Address, Author
 from core.services import Services
 from core.sessions import authorization, routing
 from core.sessions.admins import refresh_settings

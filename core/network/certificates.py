@@ -100,11 +100,13 @@ def trusted_authorities(env: Mapping[str, str]) -> ssl.SSLContext:
     """Return a client context that trusts the system's authorities, and a company's that these variables name."""
     context = ssl.create_default_context()
     context.set_alpn_protocols(["http/1.1"])
+    defaults = ssl.get_default_verify_paths()
     # OpenSSL reads its folder of certificates only on demand, which would leave them out of `build_bundle`.
-    system_bundle = f"{ssl.get_default_verify_paths().openssl_capath}/ca-certificates.crt"
-    for path in {system_bundle, *(env.get(name, "") for name in BUNDLE_VARIABLES)}:
-        if Path(path).is_file():
-            context.load_verify_locations(path)
+    names = (f"{defaults.openssl_capath}/ca-certificates.crt", *(env.get(name, "") for name in BUNDLE_VARIABLES))
+    files = {Path(name).resolve() for name in names if Path(name).is_file()}
+    # Most of the names lead to the file that the context has already, and it takes 50 ms to read.
+    for file in files - {Path(defaults.cafile or "").resolve()}:
+        context.load_verify_locations(file)
     return context
 
 

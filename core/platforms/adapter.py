@@ -15,9 +15,9 @@ from typing import Any, Literal
 from typing_extensions import Protocol, runtime_checkable
 
 from core.base.text import Text
-from core.platforms.incoming import Attachment, Author, IncomingEvent, Quote
+from core.platforms.incoming import Attachment, IncomingEvent, Quote
 from core.platforms.styled import StyledText
-from core.platforms.types import Address, ButtonStyle
+from core.platforms.types import Address, Author, ButtonStyle
 
 FAILURE_PREFIX = "failure:"  # starts the slot of a message that says a command failed
 

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from core.base.text import replace_lone_surrogates
-from core.platforms.types import Address
+from core.platforms.types import Address, Author
 
 SIGN_IN_FRAGMENT = "#link="  # in a link that signs someone in to the web page, this comes before the code
 _SIGN_IN_CODE = re.compile(rf"(?<={SIGN_IN_FRAGMENT})[0-9a-f]{{48}}")
@@ -14,21 +14,6 @@ def _make_storable(record: object, *fields: str) -> None:
     """Repair text that a person chose. Cutting it can leave half an emoji, which would make its message unreadable."""
     for name in fields:
         object.__setattr__(record, name, replace_lone_surrogates(getattr(record, name)))
-
-
-@dataclass(frozen=True)
-class Author:
-    """Who wrote a message or pressed a button, as the platform reports it."""
-
-    id: str
-    name: str
-    groups: tuple[str, ...] = ()  # the platform's own roles
-    bot: bool = False
-    anonymous: bool = False  # the id is a stand-in that several people share
-    platform: str = ""  # on the web page: the platform that `id` belongs to, where they asked to sign in
-
-    def __post_init__(self) -> None:
-        _make_storable(self, "name")
 
 
 @dataclass(frozen=True)

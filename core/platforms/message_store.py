@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 from core.platforms.adapter import RenderedButton
-from core.platforms.incoming import Attachment, Author
+from core.platforms.incoming import Attachment
 from core.platforms.styled import StyledText
-from core.platforms.types import Address
+from core.platforms.types import Address, Author
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
-from core.base.text import Text
+from core.base.text import Text, replace_lone_surrogates
 
 MAX_ACTION_BYTES = 64  # Telegram's limit, the lowest of the platforms'
 
@@ -42,6 +42,21 @@ class Address:
             chat = rest.partition(":$")[0]
             thread = rest[len(chat) + 1 :]
         return Address(platform.strip().lower(), chat.strip(), thread.strip())
+
+
+@dataclass(frozen=True)
+class Author:
+    """Who wrote a message or pressed a button, as the platform reports it."""
+
+    id: str
+    name: str
+    groups: tuple[str, ...] = ()  # the platform's own roles
+    bot: bool = False
+    anonymous: bool = False  # the id is a stand-in that several people share
+    platform: str = ""  # on the web page: the platform that `id` belongs to, where they asked to sign in
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "name", replace_lone_surrogates(self.name))  # a cut emoji could not be stored
 
 
 class Role(StrEnum):

@@ -8,11 +8,11 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from core.base.command_words import normalize_name
-from core.platforms.incoming import Author, IncomingEvent, IncomingMessage
-from core.platforms.types import OPERATOR, Address, Caller, Role, governing_chat
+from core.platforms.types import OPERATOR, Address, Author, Caller, Role, governing_chat
 from core.storage.sqlite import Tx
 
 if TYPE_CHECKING:
+    from core.platforms.incoming import IncomingEvent
     from core.settings.root import Settings
 
 EVERYONE = "*"
@@ -22,7 +22,10 @@ _ALWAYS_ALLOWED = ("help", "commands", "start", "whoami", "stop", "answer", "con
 
 def authorize(tx: Tx, settings: Settings, event: IncomingEvent) -> Caller | None:
     """Return the event's author as a caller with a role, or None if they may not use the bot."""
-    to, author = event.to, event.sender
+    return _authorize(tx, settings, event.sender, event.to)
+
+
+def _authorize(tx: Tx, settings: Settings, author: Author, to: Address) -> Caller | None:
     person = f"{author.platform or to.platform}:{author.id}"
     to = governing_chat(person, to)
     if person == OPERATOR.id:
@@ -47,7 +50,7 @@ def assumed_role(tx: Tx, settings: Settings, person: str, at: Address) -> Role |
     """
     at = governing_chat(person, at)
     roles = () if at.direct else settings.platform(at.platform).allowed_roles
-    caller = authorize(tx, settings, IncomingMessage("", at, Author(person.partition(":")[2], "", roles), ""))
+    caller = _authorize(tx, settings, Author(person.partition(":")[2], "", roles), at)
     return caller.role if caller else None
 
 

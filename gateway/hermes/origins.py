@@ -4,8 +4,8 @@ import sqlite3
 from dataclasses import dataclass
 
 from core.platforms.audience import Audience
-from core.platforms.incoming import Author, IncomingMessage
-from core.platforms.types import OPERATOR, Address
+from core.platforms.incoming import IncomingMessage
+from core.platforms.types import OPERATOR, Address, Author
 from core.sessions.routing import NO_TOPIC, conversation_of
 from core.sessions.sessions import Conversation
 from core.settings.root import Settings

@@ -11,8 +11,8 @@ from core.base.errors import UserError
 from core.base.text import Text, plain_text
 from core.chat.inbox import Inbox
 from core.platforms.adapter import Adapter, Receipt
-from core.platforms.incoming import Author, IncomingEvent, IncomingMessage
-from core.platforms.types import Address
+from core.platforms.incoming import IncomingEvent, IncomingMessage
+from core.platforms.types import Address, Author
 from core.runs.run import Outcome
 from core.services import Services
 from core.sessions import pairing

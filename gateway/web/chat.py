@@ -18,8 +18,8 @@ from core.commands.command import CommandContext, Surface
 from core.commands.grammar import grammar_of
 from core.commands.registry import Commands, may_run
 from core.platforms.audience import Audience
-from core.platforms.incoming import Author, IncomingMessage
-from core.platforms.types import Caller
+from core.platforms.incoming import IncomingMessage
+from core.platforms.types import Author, Caller
 from core.services import Services
 from core.sessions import web_messages
 from core.sessions.inbox_event import InboxEvent

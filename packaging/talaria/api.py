@@ -44,9 +44,9 @@ from core.platforms.adapter import (
     StreamsMessages,
     UploadsFiles,
 )
-from core.platforms.incoming import Attachment, Author, ButtonPress, IncomingMessage, Quote
+from core.platforms.incoming import Attachment, ButtonPress, IncomingMessage, Quote
 from core.platforms.styled import StyledText
-from core.platforms.types import Address, Button, ButtonStyle, Role
+from core.platforms.types import Address, Author, Button, ButtonStyle, Role
 from core.settings.platforms import PlatformSettings
 from core.settings.plugins import Platform
 from core.tools.tool import Effect, ToolContext, tool

@@ -12,8 +12,8 @@ from pathlib import Path
 import uvloop
 
 from core.chat.inbox import Inbox
-from core.platforms.incoming import Author, IncomingMessage
-from core.platforms.types import Address
+from core.platforms.incoming import IncomingMessage
+from core.platforms.types import Address, Author
 from core.storage import sqlite
 from tests.world.model import say
 from tests.world.world import World

@@ -8,8 +8,8 @@ from core.chat import connections
 from core.chat.connections import Connections
 from core.chat.inbox import Inbox
 from core.platforms.adapter import RateLimited
-from core.platforms.incoming import Author, IncomingMessage
-from core.platforms.types import Address
+from core.platforms.incoming import IncomingMessage
+from core.platforms.types import Address, Author
 from tests.world.rig import until
 from tests.world.shortcuts import put, skill
 from tests.world.world import World

@@ -34,12 +34,13 @@ NOT_FOR_A_CHAT = (
     *("core.terminals.remote", "gateway.backup", "gateway.console", "gateway.hermes", "gateway.setup", "gateway.web"),
     *("adapters.matrix.adapter", "adapters.web.adapter", "core.acp", "core.repos.forges"),
     *("core.builtin.tools.file", "core.builtin.tools.kanban", "core.builtin.tools.terminal", "core.tools.terminal"),
-    *("core.approvals", "core.chat.media", "core.guard.risks", "core.kanban.cards.transaction", "core.models.mixture"),
+    *("core.approvals", "core.chat.media", "core.guard.risks", "core.models.mixture"),
     *("core.parsers", "core.terminals.machine", "core.terminals.sandbox", "core.webhooks.intake"),
-    *("core.cron.jobs", "core.terminals.snapshots"),
+    *("core.cron.jobs", "core.kanban.cards", "core.terminals.snapshots"),
     *("h11", "python_socks", "aiohttp.web"),
 )
 NOT_FOR_A_LISTING = ("core.chat.inbox", "core.models.factory", "core.terminals.terminals", "core.tools.tool")
+NOT_FOR_SETTINGS_OR_CARDS = ("core.platforms.incoming", "core.runs.run")
 
 
 def imported_in(verbose_output):
@@ -83,6 +84,8 @@ async def test_a_terminal_command_loads_only_what_it_needs(world, line, packages
     modules = imported_in(ran.stderr)
     assert modules & HEAVY == packages
     assert modules.isdisjoint(NOT_FOR_A_LISTING)
+    if packages == SETTINGS or line.startswith("kanban"):
+        assert modules.isdisjoint(NOT_FOR_SETTINGS_OR_CARDS)
 
 
 @pytest.mark.parametrize("kind", SourceKind)

@@ -19,7 +19,7 @@ HEAVY_MODULES = {
     *("core.terminals.checkpoints", "core.terminals.remote", "core.terminals.terminals"),
     *("core.runs.questions", "core.sessions.web_messages", "core.tools.tool"),
     *("core.approvals.approvals", "core.kanban.cards.transaction", "core.models.mixture", "core.terminals.machine"),
-    *("core.models.messages", "core.sessions.membership", "core.terminals.isolation", "core.webhooks.intake"),
+    *("core.models.messages", "core.sessions.membership", "core.webhooks.intake"),
     *("core.cron.jobs", "core.terminals.snapshots"),
 }
 

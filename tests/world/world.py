@@ -5,6 +5,7 @@ The gateway starts when someone first says something.
 
 import contextlib
 import copy
+import functools
 import importlib
 import io
 import json
@@ -196,8 +197,11 @@ class World:
         return Printed(await execute(words, self.environ, out, err), out.getvalue(), err.getvalue())
 
     def rows(self, query, *values, file="talaria.db"):
-        with contextlib.closing(sqlite3.connect(f"file:{self.home / file}?mode=ro", uri=True)) as database:
+        with self._open_database(file) as database:
             return database.execute(query, values).fetchall()
+
+    def _open_database(self, file="talaria.db"):
+        return contextlib.closing(sqlite3.connect(f"file:{self.home / file}?mode=ro", uri=True))
 
     async def settled(self, seconds=None):
         """Wait until every event has been handled, and nothing is running or left to deliver."""
@@ -214,12 +218,15 @@ class World:
             nonlocal last_counts, idle_checks
             if self.state == "up" and any(each.has_unread_events for each in self.platforms.values()):
                 return False
-            counts = _, unfinished = self.rows(query)[0]
+            counts = _, unfinished = database().execute(query).fetchall()[0]
             idle_checks = idle_checks + 1 if counts == last_counts and not unfinished else 0
             last_counts = counts
             return idle_checks >= 10  # Discord has no acknowledgements, so an event may still be on its way in
 
-        await until(is_idle, seconds)
+        # Opening the database for each check would take a twelfth of the suite's time.
+        with contextlib.ExitStack() as stack:
+            database = functools.cache(lambda: stack.enter_context(self._open_database()))
+            await until(is_idle, seconds)
         if self.state == "up":
             for platform in self.platforms.values():
                 await platform.wait_until_shown()
