@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 TEST_PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: run test test-servers test-sweeps lint test-outside bench bench-peers reference lock
+.PHONY: run test test-slow lint test-outside bench bench-peers reference lock
 
 run: .venv/installed
 	@command -v talaria >/dev/null || echo "For the talaria command in another shell: . $(CURDIR)/$(BIN)/activate"
@@ -12,11 +12,8 @@ run: .venv/installed
 test: .venv/installed-for-tests
 	PATH="$(TEST_PATH)" $(BIN)/pytest -q -n 4 --dist worksteal -m "not outside and not servers and not sweep"
 
-test-servers: .venv/installed-for-tests
-	PATH="$(TEST_PATH)" $(BIN)/pytest -q -n 4 --dist worksteal -m "servers and not sweep"
-
-test-sweeps: .venv/installed-for-tests
-	PATH="$(TEST_PATH)" $(BIN)/pytest -q -n 4 --dist worksteal -m sweep
+test-slow: .venv/installed-for-tests
+	PATH="$(TEST_PATH)" $(BIN)/pytest -q -n 4 --dist worksteal -m "servers or sweep"
 
 lint: .venv/installed-for-tests
 	$(BIN)/ruff check
