@@ -83,7 +83,7 @@ class SlackAdapter:
 
     def __init__(self, settings: SlackSettings) -> None:
         self.limits = replace(LIMITS, opens_threads=settings.reply_in_thread)
-        self._api = SlackApi(settings)
+        self._api = SlackApi(settings, settings.data_folder)
         self._streams = LiveStreams(self._api)
         self._parser: EventParser | None = None
 

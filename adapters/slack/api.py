@@ -7,6 +7,7 @@ import warnings
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import aiohttp
@@ -76,9 +77,14 @@ class BotIdentity:
 class SlackApi:
     """Calls the Web API over one shared HTTP session."""
 
-    def __init__(self, settings: SlackSettings) -> None:
+    def __init__(self, settings: SlackSettings, log_folder: Path | None = None) -> None:
+        """Calls that are recorded in `log_folder` count against the limits of the next process too."""
         self.settings = settings
-        self.limiters = {method: CallLimiter(count) for method, count in _CALLS_PER_MINUTE.items()}
+        self.limiters = {
+            method: CallLimiter(count, log_file=log_folder and log_folder / f"{method}.calls")
+            for method, count in _CALLS_PER_MINUTE.items()
+        }
+        self._logs_are_read = False
         self._blocked_until: dict[str, float] = {}  # by method
 
     @cached_property
@@ -140,6 +146,10 @@ class SlackApi:
             await self.session.close()
 
     async def _request(self, method: str, arguments: Json, token: str = "") -> tuple[Json, Mapping[str, str]]:
+        if not self._logs_are_read:
+            self._logs_are_read = True
+            for limiter in self.limiters.values():
+                await limiter.restore_from_log()
         arguments = {name: value for name, value in arguments.items() if value is not None}
         accepts_json = method.startswith(("chat.", "files.complete"))  # read methods accept only forms
         body: Json = {"json": arguments} if accepts_json else {"data": arguments}

@@ -21,9 +21,9 @@ _PAUSE = "PAUSE"
 class CallLog:
     """A file of JSON lines. It is best effort: it is never synced, and unwritable or invalid lines are skipped."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._lines: deque[str] = deque(maxlen=_MAX_LINES)
+    def __init__(self, path: Path, max_lines: int = _MAX_LINES) -> None:
+        self._path, self._max_lines = path, max_lines
+        self._lines: deque[str] = deque(maxlen=max_lines)
         self._written = 0
 
     def load(self) -> tuple[list[tuple[Address, CallKind, float]], list[tuple[str | None, float]]]:
@@ -49,7 +49,10 @@ class CallLog:
 
     def _write(self, *fields: object) -> None:
         self._lines.append(json.dumps([time.time(), *fields]) + "\n")
-        rewrite = self._written % _MAX_LINES == 0  # keeps the file from growing without limit
+        rewrite = self._written % self._max_lines == 0  # keeps the file from growing without limit
         self._written += 1
-        with contextlib.suppress(OSError), self._path.open("wb" if rewrite else "ab", buffering=0) as file:
-            file.write(("".join(self._lines) if rewrite else self._lines[-1]).encode())
+        with contextlib.suppress(OSError):
+            if rewrite:
+                self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with self._path.open("wb" if rewrite else "ab", buffering=0) as file:
+                file.write(("".join(self._lines) if rewrite else self._lines[-1]).encode())

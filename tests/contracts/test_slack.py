@@ -492,3 +492,13 @@ async def test_an_upload_lands_in_its_thread(rig, thread_address, tmp_path):
     await rig.adapter.delete(thread_address, ref)
     await rig.adapter.delete(thread_address, ref)
     assert rig.platform.messages == []
+
+
+async def test_lookups_count_against_slacks_limit_after_a_restart(rig):
+    for _ in range(25):
+        await rig.adapter.describe_room(rig.to)
+    await rig.start()
+    for _ in range(25):
+        await rig.adapter.describe_room(rig.to)
+    with pytest.raises(RateLimited):
+        await rig.adapter.describe_room(rig.to)

@@ -38,7 +38,7 @@ async def settings(tmp_path):
     command = f"npx --yes {PACKAGE} start -s slack -p {port} --seed seed.yaml --base-url http://127.0.0.1:{port}"
     process = await asyncio.create_subprocess_exec(*command.split(), cwd=tmp_path, start_new_session=True)
     try:
-        yield SlackSettings(token="xoxb-test", base_url=f"http://127.0.0.1:{port}/api/")
+        yield SlackSettings(token="xoxb-test", base_url=f"http://127.0.0.1:{port}/api/").with_data_folder(tmp_path)
     finally:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGTERM)
