@@ -121,8 +121,9 @@ class Database:
     async def close(self) -> None:
         if self._writer:
             await self._writer
-        while self._connections:
-            await self._connections.popitem()[1].close()
+        async with self._opening:
+            while self._connections:
+                await self._connections.popitem()[1].close()
 
     async def _write_queued(self) -> None:
         while batch := self._queued:
@@ -146,7 +147,8 @@ class Database:
 
     async def _on_thread(self, role: str, work: Callable[[sqlite3.Connection], T]) -> T:
         try:
-            return await _execute(self._connections.get(role) or await self._open(role), work)
+            # Cancelling cannot stop the thread that opens the file, so `close` has to find that connection too.
+            return await _execute(self._connections.get(role) or await asyncio.shield(self._open(role)), work)
         except (sqlite3.DatabaseError, OSError) as error:
             if not _is_storage_error(error):
                 raise

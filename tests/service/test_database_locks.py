@@ -3,9 +3,12 @@
 import asyncio
 import contextlib
 import sqlite3
+import threading
 
 import pytest
 
+from core.storage.schema import MAIN_SCHEMA
+from core.storage.sqlite import Database
 from tests.world.model import say
 from tests.world.rig import until
 from tests.world.shortcuts import result_of
@@ -44,3 +47,26 @@ async def test_a_file_tool_cannot_make_the_gateway_drop_its_database_locks(world
         assert other.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
     assert database.with_suffix(".db-wal").exists()
     assert (await ana.asks("still there?")).text == "OK."
+
+
+async def test_closing_waits_for_a_connection_whose_caller_was_cancelled(tmp_path, monkeypatch):
+    """Otherwise its thread outlives the event loop, and prints a traceback as the process ends."""
+    threads, may_open, connect = [], threading.Event(), sqlite3.connect
+
+    def connect_slowly(*arguments, **options):
+        threads.append(threading.current_thread())
+        may_open.wait()
+        return connect(*arguments, **options)
+
+    monkeypatch.setattr(sqlite3, "connect", connect_slowly)
+    database = Database(tmp_path / "talaria.db", MAIN_SCHEMA)
+    reading = asyncio.create_task(database.all("SELECT 1"))
+    await until(lambda: threads)
+    reading.cancel()
+    closing = asyncio.create_task(database.close())
+    await asyncio.wait([reading])
+    closed_early = closing.done()
+    may_open.set()
+    await closing
+    assert not closed_early
+    await until(lambda: not threads[0].is_alive())
