@@ -104,6 +104,11 @@ def _write_config(folder, port):
         "bcrypt_rounds": 4,
         "rc_login": {"address": signing_in},
         "log_config": str(folder / "log.yaml"),
+        # Synapse takes a quarter of the slow tests' time. Talaria uses none of these parts of it.
+        **{part: {"enabled": False} for part in ("presence", "push", "stats", "user_directory")},
+        "enable_search": False,
+        "send_federation": False,
+        "gc_thresholds": [20_000, 10, 10],
     }
     (folder / "log.yaml").write_text(yaml.dump({"version": 1, "root": {"level": "ERROR"}}))
     (folder / "homeserver.yaml").write_text(yaml.dump(config))
@@ -112,6 +117,7 @@ def _write_config(folder, port):
 def _keep_running(folder):
     _write_config(folder, port := free_port())
     command = (find_program("synapse_homeserver"), "--config-path", folder / "homeserver.yaml")
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # its threads take turns, which costs less on one core
     with (folder / "log").open("w") as log:
         server = subprocess.Popen(command, cwd=folder, env={}, stdout=log, stderr=log)
     while not _answers(port):
