@@ -3,17 +3,10 @@
 import re
 from dataclasses import dataclass, field
 
-from core.base.text import replace_lone_surrogates
-from core.platforms.types import Address, Author
+from core.platforms.types import Address, Author, make_storable
 
 SIGN_IN_FRAGMENT = "#link="  # in a link that signs someone in to the web page, this comes before the code
 _SIGN_IN_CODE = re.compile(rf"(?<={SIGN_IN_FRAGMENT})[0-9a-f]{{48}}")
-
-
-def _make_storable(record: object, *fields: str) -> None:
-    """Repair text that a person chose. Cutting it can leave half an emoji, which would make its message unreadable."""
-    for name in fields:
-        object.__setattr__(record, name, replace_lone_surrogates(getattr(record, name)))
 
 
 @dataclass(frozen=True)
@@ -28,7 +21,7 @@ class Attachment:
     pasted: bool = False  # text that the author's client turned into a file, because it was long
 
     def __post_init__(self) -> None:
-        _make_storable(self, "name", "media_type")
+        make_storable(self, "name", "media_type")
 
 
 @dataclass(frozen=True)
@@ -47,7 +40,7 @@ class Quote:
     link: str = ""  # a web address that shows the message
 
     def __post_init__(self) -> None:
-        _make_storable(self, "text", "author")
+        make_storable(self, "text", "author")
         # Quotes are shown to the model, which must not be able to pass on a sign-in link.
         object.__setattr__(self, "text", _SIGN_IN_CODE.sub("…", self.text))
 
@@ -70,7 +63,7 @@ class IncomingMessage:
     edited_at: float = 0  # set if this event is an edit of the message with the same `id`
 
     def __post_init__(self) -> None:
-        _make_storable(self, "text")
+        make_storable(self, "text")
 
 
 @dataclass(frozen=True)
@@ -84,7 +77,7 @@ class ButtonPress:
     message: str  # the ref of the message that has the button
 
     def __post_init__(self) -> None:
-        _make_storable(self, "action")  # a client can send one that no button has
+        make_storable(self, "action")  # a client can send one that no button has
 
 
 IncomingEvent = IncomingMessage | ButtonPress

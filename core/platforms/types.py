@@ -44,6 +44,12 @@ class Address:
         return Address(platform.strip().lower(), chat.strip(), thread.strip())
 
 
+def make_storable(record: object, *fields: str) -> None:
+    """Repair text that a person chose. Cutting it can leave half an emoji, which would make its message unreadable."""
+    for name in fields:
+        object.__setattr__(record, name, replace_lone_surrogates(getattr(record, name)))
+
+
 @dataclass(frozen=True)
 class Author:
     """Who wrote a message or pressed a button, as the platform reports it."""
@@ -56,7 +62,7 @@ class Author:
     platform: str = ""  # on the web page: the platform that `id` belongs to, where they asked to sign in
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "name", replace_lone_surrogates(self.name))  # a cut emoji could not be stored
+        make_storable(self, "name")
 
 
 class Role(StrEnum):
