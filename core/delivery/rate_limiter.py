@@ -10,6 +10,7 @@ from core.delivery.call_log import CallLog
 from core.platforms.adapter import CallKind, RateLimit, RateLimited, RateScope
 from core.platforms.types import Address
 
+IN_TRANSIT_SECONDS = 1  # how much later a call that was cancelled may still reach the platform
 _CLOCK_MARGIN_SECONDS = 0.002  # the event loop's clock ticks in whole milliseconds, so a timer can fire early
 
 
@@ -17,7 +18,7 @@ class _Bucket:
     """One rate limit in one scope: a semaphore whose permits are released after a delay.
 
     The delay starts at the end of a call, because the platform counted the call no later than that, however slow the
-    network was.
+    network was. A cancelled call has no response to show that, so it is taken to end `IN_TRANSIT_SECONDS` later.
     """
 
     def __init__(self, rate: RateLimit) -> None:
@@ -41,7 +42,7 @@ class _Bucket:
             raise
 
     def release_later(self, age: float = 0) -> None:
-        """Schedule the release of a permit whose call ended `age` seconds ago."""
+        """Schedule the release of a permit whose call ended `age` seconds ago. A negative age is in the future."""
         loop = asyncio.get_running_loop()
         ended_at = loop.time() - age
         if self.rate.token_bucket:
@@ -93,16 +94,25 @@ class RateLimiter:
 
         The call counts until the block ends, or until the function that this yields is called.
         """
-        with contextlib.ExitStack() as permits:
+        held: list[_Bucket] = []
+
+        def release(age: float = 0) -> None:
+            while held:
+                held.pop().release_later(age)
+
+        try:
             await self._wait_while_paused(to)
             for bucket in self._buckets_for(to, call):
                 await bucket.acquire()
-                permits.callback(bucket.release_later)
+                held.append(bucket)
             await self._wait_while_paused(to)
             if self._log:
                 self._log.add(to, call)
             try:
-                yield permits.close
+                yield release
+            except asyncio.CancelledError:
+                release(age=-IN_TRANSIT_SECONDS)
+                raise
             except RateLimited as error:
                 self.rate_limited_count += 1
                 chat = None if error.everywhere else to.chat
@@ -110,6 +120,8 @@ class RateLimiter:
                 if self._log:
                     self._log.add_pause(chat, error.seconds)
                 raise
+        finally:
+            release()
 
     def has_capacity(self, to: Address, call: CallKind, *, first_preview: bool = False) -> bool:
         """Return whether `call` can be made now without delaying an answer or another chat's first preview."""
