@@ -1,4 +1,3 @@
-import functools
 import gc
 import logging
 import signal
@@ -7,11 +6,11 @@ from unittest import mock
 import pytest
 from hypothesis import HealthCheck, settings
 
-from core.network import certificates
 from core.terminals import landlock
 
 pytest.register_assert_rewrite("tests.world")
 
+from tests.world.authorities import cached_trusted_authorities  # noqa: E402
 from tests.world.boards import engine, kanban, postgres  # noqa: E402, F401
 from tests.world.clock import skip_ahead, within_one_day  # noqa: E402, F401
 from tests.world.coding_agents import coder  # noqa: E402, F401
@@ -92,13 +91,7 @@ def no_real_registries():
 
 @pytest.fixture(scope="session", autouse=True)
 def authorities_read_once():
-    """Each gateway's proxy reads the system's certificates, which takes as long as the rest of a short test."""
-    read = functools.cache(lambda files, read=certificates.trusted_authorities: read(dict(files)))
-
-    def trusted_authorities(env):
-        return read(tuple((name, env[name]) for name in certificates.BUNDLE_VARIABLES if name in env))
-
-    with mock.patch.object(certificates, "trusted_authorities", trusted_authorities):
+    with mock.patch("core.network.certificates.trusted_authorities", cached_trusted_authorities):
         yield
 
 

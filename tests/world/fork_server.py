@@ -27,13 +27,16 @@ from core.base.files import replace_file
 from core.delivery.outbox import OutboxMessage
 from core.delivery.rate_limiter import RateLimiter
 from core.models.messages import Assistant, ToolResult, User
+from core.network import certificates
 from core.runs.run import RunSpec
 from core.sessions.inbox_event import InboxEvent
 from core.storage import records, sqlite
+from core.terminals.allowlist import private_system_files
 from core.tools.tool import Tool
 from gateway.cli import main
 from gateway.config.profiles import find_home
 from gateway.wiring import Wiring
+from tests.world.authorities import cached_trusted_authorities
 
 PR_SET_PDEATHSIG = 1
 IMPORTED = Path("imported.txt")
@@ -146,11 +149,14 @@ def do_first_use_work():
     for record_type in (InboxEvent, RunSpec, User, Assistant, ToolResult, OutboxMessage):
         records._adapter(record_type)
     assert all(tool.spec for tool in find_instances("core.builtin.tools", Tool))
+    cached_trusted_authorities(os.environ)
+    private_system_files()
     gc.freeze()
 
 
 if __name__ == "__main__":
     speed_up_rate_limits(float(sys.argv[1]))
+    certificates.trusted_authorities = cached_trusted_authorities
     import_everything()
     for line in sys.stdin:
         do_first_use_work()
