@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from tests.world.model import call, say
+from tests.world.boards import finish
+from tests.world.model import call, fail, say
 from tests.world.platform import File
 from tests.world.shortcuts import prompt_for, put, result_of, skill
 
@@ -192,6 +193,21 @@ async def test_the_preview_of_a_card_has_all_the_words_that_its_new_readers_get(
     assert "my-result" in (await ben.asks(f"/kanban show {card}")).text
     readable = [await kanban.json(f"{verb} {card}") for verb in ("show", "attachments")]
     assert set(re.findall(r"my-[a-z-]+", preview.text)) == set(re.findall(r"my-[a-z-]+", str(readable)))
+
+
+@pytest.mark.engines("sqlite")
+async def test_the_preview_of_a_card_has_its_workers_errors_and_requests(world, kanban, tmp_path):
+    world.configure(kanban={"retry_backoff_seconds": 0})
+    world.model.will(fail(400, "my-error"), call("write_file", path=str(tmp_path / "my-request"), content=""), finish)
+    ana = world.admin()
+    await ana.says("/kanban create Publish --assignee default")
+    await ana.presses(await ana.sees("From the worker", "my-request"), "Deny")
+    await ana.sees("Finished Publish.")
+    [(card,)] = await kanban.sql("SELECT id FROM cards")
+
+    preview = await ana.asks(f"/share card {card}")
+    for text in (preview.text, str(await kanban.json(f"show {card}"))):
+        assert set(re.findall(r"my-[a-z]+", text)) == {"my-error", "my-request"}
 
 
 async def test_a_comment_on_a_rooms_card_is_audited_only_when_it_is_made_elsewhere(world):
