@@ -71,7 +71,7 @@ class ChatGptAuth:
         token = self._load_tokens()["access_token"]
         if token == rejected or _jwt_claims(token).get("exp", float("inf")) < time.time() + REFRESH_MARGIN_SECONDS:
             # Shielded, because cancelling a run must not lose the new refresh token once the old one is used.
-            return await asyncio.shield(self._services.tasks.start(self._refresh(token)))
+            return await self._services.tasks.shield(self._refresh(token))
         return token
 
     async def _refresh(self, stale: str) -> str:

@@ -24,10 +24,19 @@ class Tasks:
         self._running: set[asyncio.Task[Any]] = set()
 
     def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        task = asyncio.create_task(work, name=getattr(work, "__qualname__", None))
-        self._running.add(task)
-        task.add_done_callback(self._on_done)
+        task = _create_task(work)
+        self._add(task)
         return task
+
+    async def shield(self, work: Coroutine[Any, Any, T]) -> T:
+        """Await `work`. If the caller is cancelled, it goes on as one of this group's tasks."""
+        task = _create_task(work)
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError:
+            self._add(task)
+            raise
+        return task.result()
 
     def start_write(self, db: Database, work: Callable[[Tx], object]) -> None:
         """Write in the background, and retry for as long as the disk is full or the database is locked."""
@@ -45,11 +54,19 @@ class Tasks:
                 task.cancel()
             await asyncio.wait(self._running)
 
+    def _add(self, task: asyncio.Task[Any]) -> None:
+        self._running.add(task)
+        task.add_done_callback(self._on_done)
+
     def _on_done(self, task: asyncio.Task[Any]) -> None:
         self._running.discard(task)
         if not task.cancelled() and (error := task.exception()):
             is_expected = is_host_fault(error)
             log.error("%s failed: %s", task.get_name(), error, exc_info=None if is_expected else error)
+
+
+def _create_task(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    return asyncio.create_task(work, name=getattr(work, "__qualname__", None))
 
 
 class KeyedLocks:

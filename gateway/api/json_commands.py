@@ -44,7 +44,8 @@ class JsonCommand:
         given = parse_arguments(self._arguments_model, arguments).model_dump(exclude_unset=True, exclude_none=True)
         # The settings may have changed since the server started, and new secrets must be masked.
         ctx.services.profiles.refresh()
-        reply = await Invocation(self.command, {**self.defaults, **given}).run(ctx)
+        # A client that goes away must not leave a command half done.
+        reply = await ctx.services.tasks.shield(Invocation(self.command, {**self.defaults, **given}).run(ctx))
         if reply.exit_code:
             raise UserError("{causes}", causes=lines(*reply.warnings, reply.text or None))
         return reply

@@ -56,7 +56,7 @@ class ChatRoutes:
         async with self._upload_slots[request[CALLER].id]:
             said, uploads = await read_message(request)
             # Shielded, so that a message that was stored is counted and passed on even if the browser has gone.
-            ref = await asyncio.shield(self._submit(request[CALLER], said, uploads))
+            ref = await self._services.tasks.shield(self._submit(request[CALLER], said, uploads))
         return web.json_response({"ref": ref})
 
     async def _submit(self, caller: Caller, said: Said, uploads: list[Upload]) -> str:
@@ -65,7 +65,8 @@ class ChatRoutes:
             return await self._adapter.submit(caller, said, uploads)
 
     async def _press(self, request: web.Request) -> web.Response:
-        receipt = await self._adapter.press(request[CALLER], parse_arguments(Pressed, await request.read()))
+        pressed = parse_arguments(Pressed, await request.read())
+        receipt = await self._services.tasks.shield(self._adapter.press(request[CALLER], pressed))
         return web.json_response({"notice": receipt.notice})
 
     async def _file(self, request: web.Request) -> web.StreamResponse:
