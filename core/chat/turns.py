@@ -135,9 +135,11 @@ async def stop(services: Services, inbox_event: InboxEvent) -> bool:
     stopped, was_running = await services.db.write(end_runs)
     from core.terminals.terminals import Terminals
 
+    terminals = services.get(Terminals)
+    had_processes = any(map(terminals.processes, stopped))
     for session in stopped:
-        await services.get(Terminals).stop(session)
-    return was_running
+        await terminals.stop(session)
+    return was_running or had_processes
 
 
 def busy_sessions(tx: Tx, caller: str) -> list[Session]:

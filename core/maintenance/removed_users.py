@@ -7,7 +7,8 @@ from functools import partial
 
 from core.platforms.types import governing_chat
 from core.runs import rows
-from core.runs.run import STOPPED, Run, SourceKind
+from core.runs.questions import Questions
+from core.runs.run import STOPPED, Run, RunState, SourceKind
 from core.runs.runner import Runner
 from core.services import Services
 from core.sessions import authorization
@@ -37,6 +38,7 @@ async def stop_removed_users(services: Services, before: Settings, after: Settin
         ]:
             for run in runs:
                 services.get(Runner).end(tx, run.id, STOPPED)
+        services.get(Questions).withdraw_where(tx, lambda run: run.state is RunState.ENDED and was_removed(tx, run))
 
     def select_removed(tx: Tx) -> list[tuple[str, str]]:
         return [each for each in owners if (run := rows.latest_of(tx, *each)) and was_removed(tx, run)]

@@ -9,6 +9,7 @@ from core.kanban.cards.transaction import Board
 from core.kanban.folders import DEFAULT_BOARD
 from core.kanban.service import BoardService
 from core.runs import rows
+from core.runs.questions import Questions
 from core.runs.run import STOPPED
 from core.runs.runner import Runner
 from core.services import Services
@@ -33,6 +34,7 @@ async def stop_user_work(services: Services, person: str) -> None:
             for run in open_runs:
                 if run.spec.caller.id == person:
                     services.get(Runner).end(tx, run.id, STOPPED)
+        services.get(Questions).withdraw_where(tx, lambda run: run.spec.caller.id == person)
 
     try:
         # The cards come first, or the dispatcher would start their workers again.

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import NamedTuple
@@ -196,6 +197,12 @@ class Questions:
             self._close(
                 tx, _from_row(row), QuestionState.WITHDRAWN, Phrase("Cancelled: the task that asked has ended.")
             )
+
+    def withdraw_where(self, tx: Tx, is_stopped: Callable[[Run], bool]) -> None:
+        """Close the open questions of these runs. A run that has ended has one if a process that it left is asking."""
+        for run_id in {question.run for question in list_open(tx)}:
+            if (run := rows.get(tx, run_id)) and is_stopped(run):
+                self.withdraw(tx, run)
 
     async def serve(self) -> None:
         """Expire questions when their time is up, until cancelled."""

@@ -24,7 +24,7 @@ from core.runs.queue import RunQueue
 from core.runs.run import STOPPED, Outcome, Run, RunEnded, RunResult, RunState, SuspendRun
 from core.runs.source import source_of
 from core.services import Services
-from core.sessions import transcript
+from core.sessions import sessions, transcript
 from core.storage.sqlite import Row, Tx
 from core.storage.tasks import Tasks, retry_storage
 
@@ -81,6 +81,8 @@ class Runner:
         count = 0
         while runs := rows.list_open_in_tree(tx, session):  # the end of one run may queue another
             count += sum(self.end(tx, run.id, STOPPED) for run in runs)
+        stopped = set(sessions.with_descendants(tx, [session]))
+        self._services.get(Questions).withdraw_where(tx, lambda run: run.session in stopped)
         return count
 
     async def serve(self, agent: Agent) -> None:

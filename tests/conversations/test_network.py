@@ -86,6 +86,30 @@ async def test_stopping_a_turn_withdraws_the_request_of_its_command(world, inter
     assert not internet.has_received(MARKER)
 
 
+@pytest.mark.parametrize("how", ["/stop", "blocked", "unlisted"])
+async def test_stopping_a_background_command_withdraws_its_request(world, internet, monkeypatch, how):
+    monkeypatch.setattr("gateway.service.gateway_process.REMOVAL_DELAY_SECONDS", 0)
+    world.configure(roles={"member": {"toolsets": ["terminal"]}})
+    ops = world.group()
+    ana, ben = ops.admin("ana"), ops.member("ben")
+    command = f"until [ -e go ]; do sleep 0.05; done; curl {internet.url('new')}"
+    world.model.will(call("terminal", command=command, background=True), say("Started."))
+    await ben.asks("@talaria fetch it later")
+    await world.settled()
+    (ben.workspace / "go").touch()
+    request = await ana.sees("connect to", buttons=["Deny"])
+
+    if how == "/stop":
+        await ben.says(how)
+        await ben.sees("Stopped.")
+    elif how == "blocked":
+        await ana.in_private().says(f"/people set {ben.id} role blocked")
+    else:
+        world.configure_platform(allow_from=[ana.id])
+        await ana.in_private().says("/status")
+    assert (await ana.sees("Cancelled")).ref == request.ref
+
+
 async def test_a_private_repository_costs_one_question_and_its_token_is_nowhere(world, internet):
     url, ana = internet.add_repository("private.git", {"README": "A shop"}), world.admin()
     world.set_env(CODE_LOGIN=TOKEN)

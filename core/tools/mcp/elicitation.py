@@ -112,8 +112,8 @@ class Elicitation:
                 tx, execution.run, call, question_id, body, post, execution.profile.settings.agent.clarify_timeout
             )
 
-        await execution.services.db.write(ask)
         try:
+            await execution.services.db.write(ask)
             asked = await self._wait_until_closed(question_id)
         except asyncio.CancelledError:  # the server has stopped waiting
             with contextlib.suppress(StorageError):
