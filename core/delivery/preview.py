@@ -28,6 +28,7 @@ class Preview:
 
     `get_post` returns the current content, and updates wait while `may_send` returns False. An answer (`is_answer`),
     unlike a progress panel, only grows, so it gets a cursor and can use the platform's native streaming.
+    `earlier_call` is the `call_in_progress` of the slot's previous preview, which shares the `group`.
     """
 
     def __init__(
@@ -41,8 +42,10 @@ class Preview:
         render: Callable[[Post], OutboxMessage],
         may_send: Callable[[], bool],
         is_answer: bool,
+        earlier_call: asyncio.Task[None] | None,
     ) -> None:
         self.group, self.is_answer = group, is_answer
+        self._earlier_call = earlier_call
         self._rate_limiter, self._tasks, self._settings = limiter, tasks, settings
         self._get_post, self._render, self._may_send = get_post, render, may_send
         self._streams_natively = is_answer and settings.transport != "edit" and self._can_stream()
@@ -56,6 +59,13 @@ class Preview:
         self._length = 0
         self._next_update_at = 0.0
         self._task: asyncio.Task[None] | None = None
+
+    @property
+    def call_in_progress(self) -> asyncio.Task[None] | None:
+        """The task that is calling the platform for this slot, if any."""
+        if self._earlier_call and not self._earlier_call.done():
+            return self._earlier_call
+        return self._task if self._calling else None
 
     def mark_changed(self, characters: int = 0) -> None:
         """Schedule an update. This is cheap enough to call for every token: nothing is rendered until one is due."""
@@ -76,11 +86,15 @@ class Preview:
     async def close_and_wait(self) -> None:
         """Stop updating, and wait for a platform call in progress."""
         self.close()
-        if self._task and self._calling:
-            await asyncio.wait([self._task])
+        await self._wait_for_call()
+
+    async def _wait_for_call(self) -> None:
+        if task := self.call_in_progress:
+            await asyncio.wait([task])
 
     async def _update_until_current(self) -> None:
         loop, interval = asyncio.get_running_loop(), self._settings.edit_interval
+        await self._wait_for_call()
         await self.group.load()
         if self._length > LONG_TEXT and not self._next_update_at:
             await asyncio.sleep(_POLL_SECONDS)  # so much at once is probably the whole answer, which needs no preview

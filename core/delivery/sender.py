@@ -39,7 +39,7 @@ from core.services import Services
 from core.settings.streaming import StreamingSection
 from core.storage import records
 from core.storage.sqlite import Row, Tx
-from core.storage.tasks import Tasks, retry_storage
+from core.storage.tasks import Tasks, retry_storage, wait_for_event
 
 log = logging.getLogger(__name__)
 
@@ -155,6 +155,7 @@ class Sender:
             render=partial(self._services.get(Outbox).render, to),
             may_send=partial(self._preview_may_send, to, slot),
             is_answer=is_answer,
+            earlier_call=earlier.call_in_progress if earlier else None,
         )
         return preview
 
@@ -167,25 +168,29 @@ class Sender:
             return lambda: None
 
         task: asyncio.Task[None] | None = None
+        stopped = asyncio.Event()
 
         def start() -> None:
             nonlocal task
-            task = self._indicator_tasks.start(self._keep_typing(adapter, to))
+            task = self._indicator_tasks.start(self._keep_typing(adapter, to, stopped))
 
         def stop() -> None:
             timer.cancel()
-            if task and task.cancel() and isinstance(adapter, ClearsTyping):
-                clear = partial(adapter.clear_typing, to)
-                self._indicator_tasks.start(self._send_indicator(to, CallKind.TYPING, clear))
+            stopped.set()
+            # A cancelled call may still arrive, so where another call clears the indicator, the first must finish.
+            if task and not isinstance(adapter, ClearsTyping):
+                task.cancel()
 
         timer = asyncio.get_running_loop().call_later(TYPING_DELAY_SECONDS, start)
         return stop
 
-    async def _keep_typing(self, adapter: SendsTyping, to: Address) -> None:
-        while True:
+    async def _keep_typing(self, adapter: SendsTyping, to: Address, stopped: asyncio.Event) -> None:
+        while not stopped.is_set():
             if self._rate_limiters[to.platform].has_capacity(to, CallKind.TYPING):
                 await self._send_indicator(to, CallKind.TYPING, partial(adapter.send_typing, to))
-            await asyncio.sleep(0.9 * self._services.adapters[to.platform].limits.typing_seconds)
+            await wait_for_event(stopped, 0.9 * self._services.adapters[to.platform].limits.typing_seconds)
+        if isinstance(adapter, ClearsTyping):
+            await self._send_indicator(to, CallKind.TYPING, partial(adapter.clear_typing, to))
 
     async def add_reaction(self, to: Address, emoji: Emoji) -> None:
         """Answer the message `to.reply_to` with an emoji. Raises `PlatformError`."""
