@@ -42,10 +42,11 @@ class ProcessWatcher:
         run, db = execution.run, self._services.db
         if not (batches.can_run_in_background(execution) and await db.read(partial(batches.may_extend_chain, run=run))):
             return False
+        self._unreported[process] = None
+        # This task deletes the row. It starts first, because the row is stored even if the run is stopped meanwhile.
+        self._services.tasks.start(self._wait_and_wake(run, process))
         if self._services.host.is_gateway:
             await db.run("INSERT INTO watched_processes VALUES (?,?,?)", process.id, run.id, self._label(process))
-        self._unreported[process] = None
-        self._services.tasks.start(self._wait_and_wake(run, process))
         return True
 
     async def mark_reported(self, execution: Execution, process: BackgroundProcess) -> None:

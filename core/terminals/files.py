@@ -5,6 +5,7 @@ database as a plain file, which would release SQLite's locks.
 """
 
 import asyncio
+import contextlib
 import itertools
 import math
 import os
@@ -12,6 +13,7 @@ import posixpath
 import re
 from collections.abc import AsyncIterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from core.base.errors import UserError
@@ -24,6 +26,7 @@ MAX_FILE_BYTES = 50_000_000
 MAX_SEARCH_BYTES = 2_000_000
 MAX_GLOB_ALTERNATIVES = 100
 TIMEOUT_SECONDS = 120
+CLEANUP_SECONDS = 5
 SKIPPED_FOLDERS = (".git", "node_modules", "__pycache__", ".venv", ".mypy_cache")
 
 _PROC_PID_PATH = re.compile(r"/proc/\d")
@@ -40,7 +43,7 @@ _READ_LINES = (
 )
 # The new file replaces the old one only once it is complete, and keeps its mode.
 _WRITE = """
-new="${1%/*}/.talaria-$3"
+new=$3
 trap 'rm -f -- "$new"' EXIT
 if [ -e "$1" ]; then
     [ -f "$1" ] && [ -w "$1" ] || { echo 'it is not a file that can be written' >&2; exit 1; }
@@ -151,8 +154,15 @@ class MachineFiles:
                 path=path,
                 workspace=self.paths.workspace,
             )
-        argv = sh_argv(_WRITE, target, str(len(data)), os.urandom(6).hex())
-        await self._run(path, argv, lambda output: None, as_stream(data), unconfined=unconfined)
+        temporary = posixpath.join(posixpath.dirname(target), f".talaria-{os.urandom(6).hex()}")
+        run = partial(self._run, path, on_stdout=lambda output: None, unconfined=unconfined)
+        try:
+            await run(sh_argv(_WRITE, target, str(len(data)), temporary), stdin=as_stream(data))
+        except (asyncio.CancelledError, UserError):  # a shell that was killed has not run its trap
+            with contextlib.suppress(UserError, TimeoutError):
+                async with asyncio.timeout(CLEANUP_SECONDS):
+                    await run(sh_argv('rm -f -- "$1"', temporary))
+            raise
         return target
 
     async def find(self, path: str, glob: str) -> list[str]:
