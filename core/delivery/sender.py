@@ -29,6 +29,7 @@ from core.platforms.adapter import (
     EditsMessages,
     Emoji,
     PlatformError,
+    RateLimited,
     Reaction,
     SendsReactions,
     SendsTyping,
@@ -226,14 +227,21 @@ class Sender:
                 return  # a newer reaction replaces this one
             had_capacity = has_capacity()
             await asyncio.sleep(HANDOVER_SECONDS if had_capacity else backoff.next_delay())
-        await self._send_indicator(to, CallKind.REACT, partial(adapter.react, to, reaction))
+        send = partial(self._send_indicator, to, CallKind.REACT, partial(adapter.react, to, reaction))
+        if isinstance(await send(), RateLimited) and reaction is not Reaction.SEEN:
+            await send()  # after the limiter's pause, or the message would stay marked as seen
 
-    async def _send_indicator(self, to: Address, call: CallKind, make_call: Callable[[], Awaitable[None]]) -> None:
+    async def _send_indicator(
+        self, to: Address, call: CallKind, make_call: Callable[[], Awaitable[None]]
+    ) -> PlatformError | None:
+        """Make a call that nothing depends on, and return its error, if any."""
         try:
             async with self._rate_limiters[to.platform].permit(to, call):
                 await make_call()
         except PlatformError as error:
             log.debug("%s on %s failed: %s", call.name, to.platform, error)
+            return error
+        return None
 
     def _read_new_messages(self, tx: Tx) -> None:
         """Read the new outbox rows that this process can deliver, and queue them after the commit."""

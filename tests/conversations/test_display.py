@@ -6,6 +6,7 @@ import re
 import pytest
 
 from tests.world.model import Gate, call, calls, fail, say
+from tests.world.platform import Fault
 from tests.world.rig import until
 
 telegram = pytest.mark.platforms("telegram")
@@ -209,6 +210,18 @@ async def test_typing_and_the_note_of_failed_writes_can_be_turned_off(world, mon
     world.model.will(call("patch", path="missing", old_string="a", new_string="b"), say("Patched."))
     assert (await world.admin().asks("fix it")).text == "Patched."
     assert not world.platform.typing
+
+
+@pytest.mark.platforms("discord")
+async def test_a_final_reaction_that_is_rate_limited_is_sent_again(world):
+    world.configure_platform(reactions=True)
+    world.model.will(say(gate := Gate(), "Done."))
+    question, reactions = await world.admin().says("go"), world.platform.reactions
+    await until(lambda: reactions[question] == ["👀"])
+    world.platform.throttle_seconds = 0.01
+    world.platform.fail_next("react", Fault.THROTTLED)
+    gate.open()
+    await until(lambda: reactions[question] == ["✅"])
 
 
 @pytest.mark.platforms("slack")
