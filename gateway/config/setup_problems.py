@@ -15,6 +15,11 @@ def setup_problems(profile: Profile) -> Iterator[str]:
         choices = [" and ".join(platform.token_variables) for platform in profile.platforms.values()]
         *others, last = filter(None, choices)
         yield f"No platform is set up. Add {', '.join(others)}, or {last} to {env_file}, or run `talaria setup`."
+    for name, platform in profile.platforms.items():
+        missing = [variable for variable in platform.token_variables if not profile.env.get(variable)]
+        is_half_set = 0 < len(missing) < len(platform.token_variables)
+        if is_half_set and name not in platforms and settings.platform(name).enabled:
+            yield f"The bot is off on {name}. Add {' and '.join(missing)} to {env_file}."
     for name in platforms:
         if name != WEB and not has_admin(profile, name):  # the operator is the web page's admin
             yield f"Nobody is an admin on {name}. Add {name.upper()}_ALLOWED_USERS=YOUR_USER_ID to {env_file}."

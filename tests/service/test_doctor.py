@@ -66,6 +66,11 @@ async def test_doctor_names_each_fix(world, machine):
     world.set_env(TELEGRAM_ALLOWED_USERS="*")
     assert "Nobody is an admin" in (await failed_checks(machine))["Settings"]
 
+    world.set_env(MATRIX_HOMESERVER=world.url, MATRIX_USER_ID="talaria", MATRIX_PASSWORD="")
+    assert "off on matrix. Add MATRIX_PASSWORD" in (await machine.cli("doctor")).out
+    world.set_env(DISCORD_BOT_TOKEN='"pasted on\ntwo lines"')
+    assert "DISCORD_BOT_TOKEN: It has a line break" in (await failed_checks(machine))["Settings"]
+
     machine.config.write_text("a: [")
     assert "line" in (await failed_checks(machine))["Settings"]
 
