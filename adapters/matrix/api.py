@@ -50,7 +50,11 @@ class MatrixApi:
     def __init__(self, settings: MatrixSettings) -> None:
         self.settings = settings
         self._store = Store(settings.data_folder / "sign-in")
-        self._saved_name = digest(settings.base_url, settings.user_id, settings.device_id)
+        self._homeserver = settings.base_url.strip().partition("/_matrix")[0].rstrip("/")
+        user = settings.user_id.strip().removeprefix("@")
+        self._user = f"@{user}" if ":" in user else user
+        # Another spelling of the same account must find the same device, because its keys read the messages.
+        self._saved_name = digest(self._homeserver, user.partition(":")[0].lower(), settings.device_id)
         self._session: Session | None = None
         self._refused_token = ""
         self._signing_in = asyncio.Lock()
@@ -98,7 +102,7 @@ class MatrixApi:
 
     async def _sign_in(self) -> Session:
         """Use the saved token, or else the password. The device stays the same, because keys belong to a device."""
-        if not self.settings.user_id:
+        if not self._user:
             raise NotSent("MATRIX_PASSWORD needs MATRIX_USER_ID, such as @talaria:example.org")
         async with self._store.locked():
             saved = self._store.read(self._saved_name)
@@ -106,7 +110,7 @@ class MatrixApi:
                 return Session(**saved)
             login = {
                 "type": "m.login.password",
-                "identifier": {"type": "m.id.user", "user": self.settings.user_id},
+                "identifier": {"type": "m.id.user", "user": self._user},
                 "password": self.settings.password,
                 "initial_device_display_name": "Talaria",
             }
@@ -140,10 +144,10 @@ class MatrixApi:
 
     def _url(self, path: str) -> URL:
         with contextlib.suppress(ValueError):
-            base = URL(self.settings.base_url.strip().rstrip("/"))
+            base = URL(self._homeserver)
             if base.scheme in ("http", "https") and base.host:
                 return URL(f"{str(base).rstrip('/')}/_matrix/{path}", encoded=True)
-        raise NotSent("set MATRIX_HOMESERVER to the homeserver's address, such as https://matrix.example.org")
+        raise NotSent("MATRIX_HOMESERVER must start with https:// or http://, as in https://matrix.example.org")
 
     def _on_refused_token(self, token: str) -> NotSent:
         self._session, self._refused_token = None, token

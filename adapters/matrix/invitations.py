@@ -1,16 +1,16 @@
 """Accepts invitations from people who may use the bot, and declines the others."""
 
 import asyncio
-import contextlib
 import json
 import logging
 from dataclasses import asdict, dataclass
 from functools import partial
+from weakref import WeakValueDictionary
 
 from adapters.common.retries import retry_call
 from adapters.matrix.client import ENCRYPTION_IS_OFF, MatrixClient
 from adapters.matrix.events import Event, Json, get
-from core.platforms.adapter import AdapterHost, PlatformError, Rejected
+from core.platforms.adapter import AdapterHost, Rejected
 from core.platforms.types import Address, Author
 from core.storage.tasks import Tasks, retry_storage
 
@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 JOIN_TIMEOUT_SECONDS = 3600
 _KEY_PREFIX = "invitation:"
+_NOT_ADMITTED = "the inviter may not use the bot here"
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Invitations:
     def __init__(self, client: MatrixClient, host: AdapterHost, tasks: Tasks, me: str) -> None:
         self._client, self._host, self._tasks, self._me = client, host, tasks, me
         self._joining: dict[str, asyncio.Task[None]] = {}
+        self._declining = WeakValueDictionary[str, asyncio.Task[None]]()
 
     async def resume(self) -> None:
         for saved in (await self._host.load_state(_KEY_PREFIX)).values():
@@ -43,13 +45,18 @@ class Invitations:
         invite = next((event for event in reversed(state) if event.is_membership(self._me, "invite")), None)
         if invite is None or room in self._joining:
             return
+        if declining := self._declining.get(room):  # it is about an earlier invitation
+            declining.cancel()
         is_known_private = bool(await self._client.rooms.person_in(room))
         opens_private_chat = invite.content.get("is_direct") is True and not is_known_private
         invitation = _Invitation(room, invite.sender, opens_private_chat)
-        if not await self._admits(invitation, direct=opens_private_chat or is_known_private):
-            self._tasks.start(self._decline(invitation, "the inviter may not use the bot here"))
+        is_admitted = await self._admits(invitation, direct=opens_private_chat or is_known_private)
+        if is_admitted is None:
+            return  # the gateway's first sync reports it again
+        if not is_admitted:
+            self._decline(invitation, _NOT_ADMITTED)
         elif self._client.keys is None and any(event.type == "m.room.encryption" for event in state):
-            self._tasks.start(self._decline(invitation, ENCRYPTION_IS_OFF))
+            self._decline(invitation, ENCRYPTION_IS_OFF)
         else:
             await retry_storage(partial(self._host.save_state, _KEY_PREFIX + room, json.dumps(asdict(invitation))))
             self._start(invitation)
@@ -81,17 +88,25 @@ class Invitations:
         if invitation.opens_private_chat and (await client.rooms.fetch_members(room)).others_than(inviter):
             await client.rooms.set_private(room, inviter, False)
             if not await self._admits(invitation, direct=False):
-                await self._decline(invitation, "the inviter may not use the bot here")
+                self._decline(invitation, _NOT_ADMITTED)
 
-    async def _decline(self, invitation: _Invitation, reason: str) -> None:
-        log.info("An invitation from %s to %s was declined: %s", invitation.inviter, invitation.room, reason)
-        pacer = self._client.pacer
-        if pacer.has_capacity(pacer.optional_reserve):  # or strangers could hold up answers
-            with contextlib.suppress(PlatformError):
-                async with pacer.permit():
-                    await self._client.api.call("POST", "v3/rooms/{}/leave", invitation.room, json={"reason": reason})
+    def _decline(self, invitation: _Invitation, reason: str) -> None:
+        log.info("Declining an invitation from %s to %s: %s", invitation.inviter, invitation.room, reason)
+        self._declining[invitation.room] = self._tasks.start(self._leave(invitation.room, reason))
 
-    async def _admits(self, invitation: _Invitation, *, direct: bool) -> bool:
+    async def _leave(self, room: str, reason: str) -> None:
+        client = self._client
+
+        async def leave() -> None:
+            async with client.pacer.permit(client.pacer.optional_reserve):  # or strangers could hold up answers
+                await client.api.call("POST", "v3/rooms/{}/leave", room, json={"reason": reason})
+
+        try:
+            await retry_call(leave)
+        except Rejected as error:
+            log.warning("The bot could not leave %s: %s", room, error)
+
+    async def _admits(self, invitation: _Invitation, *, direct: bool) -> bool | None:
         if self._client.settings.ignores(invitation.inviter):
             return False
         at = Address("matrix", invitation.room, direct=direct)

@@ -145,8 +145,11 @@ class AdapterHost(Protocol):
         Events are stored in the order of the calls.
         """
 
-    async def admits(self, author: Author, at: Address) -> bool:
-        """Return whether this person may use the bot in this chat, or may ask for a pairing code there."""
+    async def admits(self, author: Author, at: Address) -> bool | None:
+        """Return whether this person may use the bot in this chat, or may ask for a pairing code there.
+
+        None means that this is not known yet, as during `talaria setup`.
+        """
 
     def translate(self, text: Text) -> str:
         """Return a notice of the adapter's own in the platform's language, as plain text."""

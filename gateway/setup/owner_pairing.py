@@ -61,8 +61,8 @@ class OwnerPairing:
                 self._code_message.set_result(event)
         return Receipt(admitted=False)
 
-    async def admits(self, author: Author, at: Address) -> bool:
-        return at.direct
+    async def admits(self, author: Author, at: Address) -> bool | None:
+        return True if at.direct else None
 
     def translate(self, text: Text) -> str:
         return plain_text(text)
@@ -87,7 +87,8 @@ async def send_greeting(services: Services, message: IncomingMessage) -> bool:
 
     The event keeps its id, so if the platform delivers the code again it is dropped as a duplicate.
     """
-    await services.get(Inbox).accept(replace(message, text=GREETING_PROMPT, quote=None, attachments=()))
+    to = replace(message.to, reply_to="")  # so it gets no status reaction, which might outlast this process
+    await services.get(Inbox).accept(replace(message, to=to, text=GREETING_PROMPT, quote=None, attachments=()))
     await services.get(Inbox).drain()
     undeliverable_before = (await services.db.read(queue_depths))["undeliverable"]
 

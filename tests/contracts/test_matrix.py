@@ -9,6 +9,7 @@ import nio
 import pytest
 
 from adapters.matrix import history, listener, receiver
+from adapters.matrix.api import MatrixApi
 from adapters.matrix.checkup import check
 from adapters.matrix.encryption import cross_signing, device
 from adapters.matrix.rooms import Rooms
@@ -122,6 +123,14 @@ async def test_a_direct_invitation_opens_an_encrypted_private_chat_unless_others
     await rig.start()
     assert (await rig.link.next_event()) and (await rig.link.next_event())
     assert (await rig.hear("again", chat=alone)).to.direct
+
+
+async def test_an_invitation_is_declined_once_answers_leave_capacity_for_that(rig):
+    await rig.start(messages_per_second=1, message_burst=4)
+    for text in ("one", "two", "three", "four"):
+        await rig.send(text)
+    rig.link.strangers.add(rig.ana)
+    await bot_becomes(rig, rig.platform.create_room(rig.ana, encrypted=False, invite=[rig.platform.bot.id]), "leave")
 
 
 async def test_an_invitation_is_declined_if_the_inviter_may_not_use_the_bot_or_encryption_is_off(rig):
@@ -409,9 +418,23 @@ async def test_the_check_names_each_mistake(rig, tmp_path):
     assert "another client has made encryption keys" in await problem()
     assert "refused MATRIX_USER_ID and MATRIX_PASSWORD" in await problem(**with_password(rig, password="wrong"))
     assert "needs MATRIX_USER_ID" in await problem(**with_password(rig, user_id=""))
-    assert "set MATRIX_HOMESERVER" in await problem(base_url="example.org")
+    assert "must start with https://" in await problem(base_url="example.org")
     assert "check MATRIX_HOMESERVER" in await problem(base_url=rig.platform.url)
     assert await problem(e2ee_mode="off") == ""
+
+
+async def test_every_spelling_of_the_address_and_the_id_signs_in_as_the_same_device(rig, tmp_path):
+    async def sign_in(base_url, user_id):
+        settings = rig.settings(**with_password(rig, user_id=user_id, base_url=base_url))
+        api = MatrixApi(settings.with_data_folder(tmp_path))
+        session = await api.session()
+        await api.close()
+        return session.device
+
+    url, bot = rig.settings().base_url, rig.platform.bot.id
+    name = bot[1:].partition(":")[0]
+    spellings = ((url, bot[1:]), (url, bot), (f"{url}/", name), (f"{url}/_matrix/client", name.upper()))
+    assert len({await sign_in(*each) for each in spellings}) == 1
 
 
 async def test_a_recovery_key_verifies_a_device_of_an_account_that_has_an_identity(rig, tmp_path):

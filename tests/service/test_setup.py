@@ -197,6 +197,7 @@ async def test_matrix_is_set_up_with_a_password_and_an_invitation(world, empty_h
     matrix, user = world.platform, world.user("ana", "stranger")
     del empty_home.environ["MATRIX_BASE_URL"]
     world.model.will(say("ready"), say("Hello, I am yours."))
+    team = matrix.create_room(user, encrypted=False, invite=[matrix.bot.id])  # before anyone is admitted
     async with PtyProcess(empty_home.environ, "setup") as screen:
         await screen.answer(r"1\. Ollama, found at [^?]*\? \[1\]:")
         await screen.answer("Which model", "2")
@@ -214,3 +215,4 @@ async def test_matrix_is_set_up_with_a_password_and_an_invitation(world, empty_h
     world.environ |= empty_home.environ
     assert "admin" in (await ana.asks("/whoami")).text
     assert ana.room.texts[:-1] == ["Hello, I am yours."]
+    assert "admin" in (await Person(Room(world, team), user).asks("/whoami")).text
