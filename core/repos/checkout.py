@@ -31,7 +31,8 @@ from core.terminals.terminals import Terminals
 MAX_COMMAND_OUTPUT_LENGTH = 800  # of `setup` and `test`
 
 # Each script starts with this. It replaces the settings, which a worker could have filled with programs to run, and
-# removes the locks that a killed git leaves. It also undoes what `test` wrote, which must stay out of the commits.
+# removes the locks that a killed git leaves. After `.git/undo` was made, it also undoes what `test` or an interrupted
+# merge wrote, which must stay out of the commits.
 _PRELUDE = r"""
 set -e
 cd -- "$1"
@@ -42,7 +43,7 @@ mkdir -p .git/info
 rm -f .git/config .git/commondir .git/*.lock
 [ ! -d .git/refs ] || find .git/refs -name '*.lock' -exec rm {} +
 printf '%s\n' "$2" >.git/config
-if [ -e .git/testing ]; then git reset --quiet --hard; git clean --quiet --force -d; rm .git/testing; fi
+if [ -e .git/undo ]; then git reset --quiet --hard; git clean --quiet --force -d; rm .git/undo; fi
 shift 2
 """
 _CONFIG = """\
@@ -72,10 +73,13 @@ mv .git/made .git/prepared
 _MERGE = """
 git merge-base --is-ancestor "$1" HEAD && exit
 commit_all "Save unfinished work"
-git merge --quiet --message "$2" "$1" >&2 && exit
-git diff --name-only --diff-filter=U | grep .
-git add --all
-git commit --quiet --message "$2, with conflicts"
+touch .git/undo
+if ! git merge --quiet --message "$2" "$1" >&2; then
+    git diff --name-only --diff-filter=U | grep .
+    git add --all
+    git commit --quiet --message "$2, with conflicts"
+fi
+rm .git/undo
 """
 _FIND_MARKERS = """git diff --name-only -G'^<<<<<<< ' "$(git merge-base "$1" HEAD || echo "$1")" --"""
 _SAVE = 'commit_all "$1"; git rev-list --max-count=1 HEAD "^$2"'
@@ -123,7 +127,7 @@ class Checkout:
 
     async def test(self, session: str) -> None:
         """Run the repository's `test`, after `save` has committed everything. Raises a `UserError` if it fails."""
-        await self._run_script("touch .git/testing")
+        await self._run_script("touch .git/undo")
         if cause := await self._run_command(self.repo.test, self.repo.test_timeout_seconds, session):
             raise UserError("The repository's tests failed on the combined work: {cause}", cause=cause)
 

@@ -1,11 +1,13 @@
 """Work that is interrupted between two of its steps leaves nothing half done."""
 
 import asyncio
+import subprocess
 
 import pytest
 
 from core.maintenance import revoke_user
 from core.terminals import files
+from tests.world.boards import finish
 from tests.world.model import Gate, call, calls, say
 from tests.world.rig import until
 from tests.world.shortcuts import put
@@ -67,6 +69,26 @@ async def test_a_write_that_is_stopped_leaves_the_old_file_and_no_other(world, m
     await ana.says("/stop")
     await until(lambda: list(file.parent.iterdir()) == [file])
     assert file.read_text() == "old"
+
+
+@pytest.mark.needs("git", "landlock")
+@pytest.mark.engines("sqlite")
+async def test_a_worktree_that_a_restart_cut_off_is_made_again(world, kanban, tmp_path):
+    repository = put(tmp_path / "site/.gitattributes", "*.html filter=slow").parent
+    put(repository / "index.html", "Welcome")
+    smudge = f"touch {repository}/waiting; [ -e {repository}/go ] || sleep 600; cat"
+    git = "git -c user.name=a -c user.email=a@example.com"
+    script = f"git init && git add . && {git} commit -m first && git config filter.slow.smudge '{smudge}'"
+    subprocess.run(["sh", "-c", script], cwd=repository, env=world.environ, check=True, capture_output=True)  # noqa: ASYNC221
+    world.model.always(finish)
+    await world.start()
+    card = await kanban.create(f"Edit --assignee default --workspace worktree:{repository}")
+    await until((repository / "waiting").exists)
+    await world.stop()
+    (repository / "go").touch()
+    await world.start()
+    await kanban.reaches(card, "done")
+    assert (repository / ".worktrees" / card / "index.html").read_text() == "Welcome"
 
 
 @pytest.mark.platforms("slack")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from core.repos import checkout
 from core.storage.file_locks import acquire, is_locked
 from tests.world.boards import card_in, id_in, on
 from tests.world.machines import sshd
@@ -304,6 +305,22 @@ async def test_a_branch_that_has_moved_is_merged_and_never_forced(world, shop):
     await ana.sees("New commits were pushed")
     assert {"Write login.py", "Add theirs", "Rewritten"} < set(subjects(shop, branch))
     assert shop.call("owner", "GET", f"/compare/{branch}...{first}")["total_commits"] == 0
+
+
+@telegram
+@pytest.mark.engines("sqlite")
+async def test_a_file_that_an_interrupted_merge_left_half_written_is_not_committed(world, kanban, shop, monkeypatch):
+    cut_off_once = "[ -e .git/cut ] || { printf who > data; touch .git/cut; sleep 600; }"
+    monkeypatch.setattr(checkout, "_MERGE", checkout._MERGE.replace("if ! git", f"{cut_off_once}\nif ! git"))
+    world.model.will(commits("data", "whole"), when=on("First"))
+    world.model.will(call("kanban_block", reason="Look."), when=on("Second"))
+    first = await kanban.create("First --repo shop --assignee default")
+    second = await kanban.create(f"Second --repo shop --assignee default --parent {first}")
+    await world.start()
+    folder = (await until(lambda: next(world.home.glob(f"**/{second}/.git/cut"), None))).parents[1]
+    await world.restart()
+    await kanban.reaches(second, "blocked")
+    assert (folder / "data").read_text() == "whole\n"
 
 
 @telegram

@@ -186,7 +186,7 @@ class Dispatcher:
         for card in result.started:
             self._starting.add(lease_of(card))
             task = self._tasks.start(self.start_worker(card, os.getpid(), result))
-            if card.repo:
+            if card.repo or card.workspace_kind == "worktree":
                 self._checking_out[lease_of(card)] = task
 
     async def _apply_answer(self, answer: approval_requests.ApprovalAnswer, worker: Worker) -> None:

@@ -63,13 +63,21 @@ async def _make_worktree(services: Services, card: Card, given: str | None) -> t
         path = repository / ".worktrees" / card.id
         _check_no_symlink(path)
     if (path / ".git").is_file():
-        return path, await git("-C", str(path), "rev-parse", "--abbrev-ref", "HEAD")
+        if not _was_cut_off(Path(await git("-C", str(path), "rev-parse", "--absolute-git-dir"))):
+            return path, await git("-C", str(path), "rev-parse", "--abbrev-ref", "HEAD")
+        await git("worktree", "remove", "--force", "--force", str(path))
     branch = card.branch_name or f"wt/{card.id}"
     if await git("branch", "--list", "--", branch):
         await git("worktree", "add", str(path), branch)
     else:
         await git("worktree", "add", "-b", branch, str(path), "HEAD")
     return path, branch
+
+
+def _was_cut_off(git_folder: Path) -> bool:
+    """Return whether `git worktree add` was killed while it checked out the files, so that nobody has worked there."""
+    is_locked = (git_folder / "locked").exists() and (git_folder / "index.lock").exists()
+    return is_locked and not (git_folder / "index").exists()
 
 
 async def _git(run: Callable[[ProcessSpec], Awaitable[int]], repository: Path, *arguments: str) -> str:
