@@ -118,9 +118,10 @@ async def test_a_fragment_that_the_model_adds_to_a_given_address_is_confirmed(wo
     await ana.sees("/who#secret", buttons=["Confirm"])  # the page's scripts could read it, and send it on
 
 
-async def test_cookies_outlive_an_idle_browser_and_stay_in_their_audience(world, site, monkeypatch):
+@pytest.mark.parametrize("ending", ["idle", "restart"])
+async def test_cookies_outlive_the_browser_and_stay_in_their_audience(world, site, monkeypatch, ending):
     monkeypatch.setattr(browsers, "STOP_SECONDS", PATIENCE_SECONDS)  # Chromium saves its cookies as it ends
-    world.configure(approvals={"mode": "off"}, browser={"inactivity_timeout": 0.2})
+    world.configure(approvals={"mode": "off"}, browser={"inactivity_timeout": 0.2 if ending == "idle" else 600})
     ana = world.member()
     world.model.will(
         call("browser_navigate", url=f"{site.url}/who"),
@@ -130,6 +131,8 @@ async def test_cookies_outlive_an_idle_browser_and_stay_in_their_audience(world,
     await ana.says("@talaria sign in")
     await ana.sees("Signed in.")
     (browser,) = world.services.get(browsers.Browsers)._browsers.values()
+    if ending == "restart":
+        await world.restart()
     await until(browser.task.done)  # first, as it is far cheaper to ask
     await until(lambda: not browser_is_running())
     assert "You are Ana" in await result_of(ana, "browser_navigate", url=f"{site.url}/who")

@@ -109,11 +109,13 @@ class Browser:
         try:
             async with self._open_process() as process:
                 self._process.set_result(process)
-                await self._wait_until_idle()
-                self._must_stop.set()
-                process.write(None)  # Chromium saves its cookies as it ends
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(process.wait(), STOP_SECONDS)
+                try:
+                    await self._wait_until_idle()
+                finally:  # also when the gateway stops
+                    self._must_stop.set()
+                    process.write(None)  # Chromium saves its cookies as it ends
+                    with contextlib.suppress(TimeoutError):
+                        await asyncio.wait_for(process.wait(), STOP_SECONDS)
         except (UserError, OSError) as error:
             if not self._process.done():
                 self._process.set_result(UserError("The browser did not start: {cause}", cause=str(error)))
