@@ -51,6 +51,7 @@ class Services(ABC):
         self.lifetime = Lifetime()
         self.db = Database(home.path / "talaria.db", MAIN_SCHEMA)
         self.tasks = Tasks()  # background work that is cancelled when the process stops
+        self.finishing = Tasks()  # short work that must not be cut off, which the process waits for when it stops
         self._parts: dict[object, Any] = {}
 
     def get(self, part: Callable[[Services], T]) -> T:
@@ -103,6 +104,7 @@ class Services(ABC):
         for part in reversed(list(self._parts.values())):
             if isinstance(part, _Closable):
                 await part.close()
+        await self.finishing.join()
         for adapter in vars(self).get("adapters", {}).values():
             await adapter.close()
         if "connection_pool" in vars(self):

@@ -70,8 +70,8 @@ class ChatGptAuth:
         """Return an access token, refreshing it first if it is about to expire or equals `rejected`."""
         token = self._load_tokens()["access_token"]
         if token == rejected or _jwt_claims(token).get("exp", float("inf")) < time.time() + REFRESH_MARGIN_SECONDS:
-            # Shielded, because cancelling a run must not lose the new refresh token once the old one is used.
-            return await self._services.tasks.shield(self._refresh(token))
+            # Stopping a run or the process must not lose the new refresh token once the old one is used.
+            return await self._services.finishing.shield(self._refresh(token))
         return token
 
     async def _refresh(self, stale: str) -> str:

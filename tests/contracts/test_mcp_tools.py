@@ -3,6 +3,7 @@ import json
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 from core.tools.mcp import policy
@@ -51,6 +52,20 @@ async def test_a_stdio_server_is_used_survives_its_faults_and_is_for_admins(worl
     assert "mcp__" not in await result_of(ben, "find_tools", query="memory sum")
     world.configure(roles={"member": {"toolsets": ["mcp-memory"]}})
     assert await result_of(ben, "mcp__memory__add", a=1, b=1) == "2"
+
+
+async def test_a_server_that_ignores_the_end_of_its_input_is_killed_though_the_gateway_stops_meanwhile(world, tmp_path):
+    pid, input_ended = tmp_path / "pid", tmp_path / "input-ended"
+    script = f"echo $$ > {pid}; cat > /dev/null; touch {input_ended}; exec sleep 100"
+    world.configure(mcp_servers={"stuck": {"command": "sh", "args": ["-c", script]}})
+    await world.start()
+    (server := connection(world, "stuck")).start()
+    process = psutil.Process(int(await until(lambda: pid.exists() and pid.read_text())))
+    server.stop("its settings have changed")
+    await until(input_ended.exists)
+    stopping = asyncio.create_task(world.stop())
+    await until(lambda: not process.is_running())
+    await stopping
 
 
 async def test_a_tool_that_may_destroy_waits_for_an_admin_who_can_grant_all_its_calls(world):

@@ -15,6 +15,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 
 from core.base.http import proxy_for, tls_context
+from core.storage.tasks import Tasks
 from core.terminals.terminals import Terminals
 from core.tools import scratch
 from core.tools.mcp import oauth, server_tools
@@ -107,7 +108,7 @@ async def _transport(server: McpConnection, auth: httpx2.Auth | None, stderr_tai
         # Do not start it in the workspace: `npx` and `python -m` would run files that a sandboxed command left there.
         child = StdioServerParameters(command=command, args=list(settings.args), env=env, cwd=folder)
         with _capture_stderr(stderr_tail) as errors:
-            async with stdio_client(child, errors) as streams:
+            async with _run_program(child, errors, server.services.finishing) as streams:
                 yield streams
     elif settings.transport == "sse":
         async with sse_client(
@@ -120,6 +121,33 @@ async def _transport(server: McpConnection, auth: httpx2.Auth | None, stderr_tai
             streamable_http_client(settings.url, http_client=http) as streams,
         ):
             yield streams
+
+
+@contextlib.asynccontextmanager
+async def _run_program(child: StdioServerParameters, errors: TextIO, finishing: Tasks) -> AsyncIterator[Any]:
+    """Run a local server during the block, and yield its streams.
+
+    The SDK ends a server by closing its input, waiting, and then killing it. A cancellation during the wait would skip
+    the kill, so the SDK runs in a task that is never cancelled.
+    """
+    started: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
+    is_over = asyncio.Event()
+
+    async def run() -> None:
+        async with stdio_client(child, errors) as streams:
+            started.set_result(streams)
+            await is_over.wait()
+
+    async def end() -> None:
+        is_over.set()
+        await running
+
+    running = asyncio.create_task(run())
+    try:
+        await asyncio.wait([started, running], return_when=asyncio.FIRST_COMPLETED)
+        yield started.result() if started.done() else running.result()
+    finally:
+        await finishing.shield(end())
 
 
 def _http_client(server: McpConnection, auth: httpx2.Auth | None) -> httpx2.AsyncClient:

@@ -17,6 +17,7 @@ from tests.world.model_rig import model_rig
 class Issuer:
     def __init__(self):
         self.issued, self.polls, self.token_lifetime = 0, 0, 3600
+        self.gate = None  # holds back the new tokens
 
     def routes(self):
         device = "/api/accounts/deviceauth"
@@ -43,6 +44,8 @@ class Issuer:
         elif (await request.json())["refresh_token"] != f"refresh-{self.issued}":
             return web.json_response({"error": {"code": "refresh_token_reused"}}, status=401)
         self.issued += 1
+        if self.gate:
+            await self.gate.hold()
         claims = {
             "exp": time.time() + self.token_lifetime,
             "https://api.openai.com/auth": {"chatgpt_account_id": "account"},
@@ -83,6 +86,20 @@ async def test_an_expiring_token_is_refreshed_once_for_parallel_calls(rig, issue
     issuer.token_lifetime = 3600
     await asyncio.gather(*(rig.ask() for _ in range(3)))
     assert issuer.issued == 2
+
+
+async def test_new_tokens_that_are_on_their_way_are_saved_before_the_process_stops(rig, issuer):
+    issuer.token_lifetime = 1
+    await rig.cli("auth login")
+    issuer.gate, asking = Gate(), asyncio.create_task(rig.ask())
+    await issuer.gate.reached()
+    asking.cancel()
+    await asyncio.wait([asking])
+    closing = asyncio.create_task(rig.services.close())
+    await asyncio.wait([closing], timeout=0.1)
+    issuer.gate.open()
+    await closing
+    assert "refresh-2" in (rig.home.path / "auth.json").read_text()
 
 
 async def test_a_rejected_token_is_refreshed_once_and_an_expired_sign_in_is_reported(rig, issuer):
