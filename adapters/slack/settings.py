@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from core.settings.platforms import PlatformSettings, Token
+from core.settings.platforms import PlatformSettings
 
 
 class SlackSettings(PlatformSettings):
@@ -11,7 +11,7 @@ class SlackSettings(PlatformSettings):
     display_defaults: ClassVar[dict[str, object]] = {"tool_progress": "off"}
     user_id_pattern: ClassVar[str] = "[UWB][A-Z0-9]+"
 
-    app_token: Token = ""
+    app_token: str = ""
     """The app-level token that opens the socket. Keep it in `.env`, as `SLACK_APP_TOKEN`."""
     base_url: str = "https://slack.com/api/"
     """Where the Web API is."""

@@ -14,15 +14,6 @@ _CaseInsensitivePattern = Annotated[
 ]
 
 
-def _require_one_line(token: str) -> str:
-    if not token.strip().isprintable():
-        raise ValueError("It has a line break or another invisible character. Paste it again, on one line")
-    return token
-
-
-Token = Annotated[str, AfterValidator(_require_one_line)]
-
-
 class HomeChannel(Section):
     chat_id: str
     """The chat that gets cron results and notices."""
@@ -48,7 +39,7 @@ class PlatformSettings(Section):
 
     enabled: bool = True
     """False keeps the platform off even though its token is set."""
-    token: Token = ""
+    token: str = ""
     """The bot's token. Keep it in `.env`."""
     base_url: str = ""
     """Where the platform's API is."""

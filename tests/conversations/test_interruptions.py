@@ -73,7 +73,8 @@ async def test_a_write_that_is_stopped_leaves_the_old_file_and_no_other(world, m
 
 @pytest.mark.needs("git", "landlock")
 @pytest.mark.engines("sqlite")
-async def test_a_worktree_that_a_restart_cut_off_is_made_again(world, kanban, tmp_path):
+@pytest.mark.parametrize("named", ["", "tree"])
+async def test_a_worktree_that_a_restart_cut_off_is_never_worked_in(world, kanban, tmp_path, named):
     repository = put(tmp_path / "site/.gitattributes", "*.html filter=slow").parent
     put(repository / "index.html", "Welcome")
     smudge = f"touch {repository}/waiting; [ -e {repository}/go ] || sleep 600; cat"
@@ -82,13 +83,17 @@ async def test_a_worktree_that_a_restart_cut_off_is_made_again(world, kanban, tm
     subprocess.run(["sh", "-c", script], cwd=repository, env=world.environ, check=True, capture_output=True)  # noqa: ASYNC221
     world.model.always(finish)
     await world.start()
-    card = await kanban.create(f"Edit --assignee default --workspace worktree:{repository}")
+    card = await kanban.create(f"Edit --assignee default --workspace worktree:{repository / named} --max-retries 1")
     await until((repository / "waiting").exists)
     await world.stop()
     (repository / "go").touch()
     await world.start()
-    await kanban.reaches(card, "done")
-    assert (repository / ".worktrees" / card / "index.html").read_text() == "Welcome"
+    if named:  # it may be shared, so it is left alone
+        await kanban.reaches(card, "blocked")
+        assert "is incomplete" in str(await kanban.json(f"show {card}")) and (repository / "tree/.git").exists()
+    else:
+        await kanban.reaches(card, "done")
+        assert (repository / ".worktrees" / card / "index.html").read_text() == "Welcome"
 
 
 @pytest.mark.platforms("slack")

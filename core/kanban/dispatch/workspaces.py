@@ -63,8 +63,13 @@ async def _make_worktree(services: Services, card: Card, given: str | None) -> t
         path = repository / ".worktrees" / card.id
         _check_no_symlink(path)
     if (path / ".git").is_file():
-        if not _was_cut_off(Path(await git("-C", str(path), "rev-parse", "--absolute-git-dir"))):
+        if not _is_incomplete(Path(await git("-C", str(path), "rev-parse", "--absolute-git-dir"))):
             return path, await git("-C", str(path), "rev-parse", "--abbrev-ref", "HEAD")
+        if path == repository:  # the card named it, so another card may be making it now
+            raise UserError(
+                "The worktree {path} is incomplete. If nothing is making it, run `git worktree remove -ff` on it.",
+                path=str(path),
+            )
         await git("worktree", "remove", "--force", "--force", str(path))
     branch = card.branch_name or f"wt/{card.id}"
     if await git("branch", "--list", "--", branch):
@@ -74,8 +79,8 @@ async def _make_worktree(services: Services, card: Card, given: str | None) -> t
     return path, branch
 
 
-def _was_cut_off(git_folder: Path) -> bool:
-    """Return whether `git worktree add` was killed while it checked out the files, so that nobody has worked there."""
+def _is_incomplete(git_folder: Path) -> bool:
+    """Return whether `git worktree add` has not checked out all the files, as after a kill."""
     is_locked = (git_folder / "locked").exists() and (git_folder / "index.lock").exists()
     return is_locked and not (git_folder / "index").exists()
 
