@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import base64
+import contextlib
 import json
 import time
 from collections.abc import Callable, Mapping
@@ -70,21 +71,22 @@ class ChatGptAuth:
         """Return an access token, refreshing it first if it is about to expire or equals `rejected`."""
         token = self._load_tokens()["access_token"]
         if token == rejected or _jwt_claims(token).get("exp", float("inf")) < time.time() + REFRESH_MARGIN_SECONDS:
+            lock = contextlib.AsyncExitStack()
+            await lock.enter_async_context(file_locks.lock_file_async(auth_file(self._home).with_suffix(".lock")))
             # Stopping a run or the process must not lose the new refresh token once the old one is used.
-            return await self._services.finishing.shield(self._refresh(token))
+            return await self._services.finishing.shield(self._refresh(token, lock))
         return token
 
-    async def _refresh(self, stale: str) -> str:
-        """Replace the `stale` access token, unless another task or process has already done so."""
-        file = auth_file(self._home)
-        async with file_locks.lock_file_async(file.with_suffix(".lock")):
+    async def _refresh(self, stale: str, held_lock: contextlib.AsyncExitStack) -> str:
+        """Replace the `stale` access token, unless another task or process has already done so. Releases the lock."""
+        async with held_lock:
             tokens = self._load_tokens()
             if tokens["access_token"] == stale:
                 form = {"client_id": CLIENT_ID, "grant_type": "refresh_token", "refresh_token": tokens["refresh_token"]}
                 response = await self._post("/oauth/token", json=form)
                 if response.status_code in (400, 401):
                     raise signed_out_error()
-                await asyncio.to_thread(save_tokens, file, tokens | _parse_tokens(response))
+                await asyncio.to_thread(save_tokens, auth_file(self._home), tokens | _parse_tokens(response))
             return self._load_tokens()["access_token"]
 
     def _load_tokens(self) -> dict[str, str]:
