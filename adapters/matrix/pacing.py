@@ -19,7 +19,7 @@ class Pacer:
 
     def __init__(self, per_second: float, burst: int) -> None:
         self._per_second, self._burst = per_second, burst
-        self.optional_reserve = burst // 2  # for events that nothing depends on
+        self.optional_reserve = max(burst // 2, 1)  # for events that nothing depends on
         self._queue = asyncio.Lock()
         self._full_at = 0.0  # when the bucket will be full again, if no more is taken
 
