@@ -20,6 +20,12 @@ def translate_network_errors(server: str) -> Iterator[None]:
         raise MaybeSent(f"{server} did not answer ({type(error).__name__})") from None
 
 
+def check_token(token: str, variable: str) -> None:
+    """Raise `NotSent` if a token cannot go into a header. That keeps answers queued until it is fixed."""
+    if not token.strip().isprintable():
+        raise NotSent(f"{variable} has a line break or another invisible character; paste it again, on one line")
+
+
 @contextlib.contextmanager
 def translate_read_errors(file: Path) -> Iterator[None]:
     """Raise `Rejected` if a file that is to be sent cannot be read."""

@@ -12,6 +12,7 @@ import discord
 from discord.gateway import DiscordClientWebSocketResponse
 from discord.http import HTTPClient, Route, json_or_text
 
+from adapters.common.errors import check_token
 from adapters.common.proxy import make_connector
 from adapters.common.rate_limit import CallLimiter
 from adapters.discord.errors import ErrorCode
@@ -60,6 +61,7 @@ class DiscordTransport(HTTPClient):
         form: Iterable[dict[str, Any]] | None = None,
         **kwargs: Any,
     ) -> Any:
+        check_token(self.token, "DISCORD_BOT_TOKEN")
         bucket = (route.metadata or route.key, route.major_parameters)
         is_interaction = route.webhook_token is not None  # exempt from the global limit, and needs no bot token
         await self._wait_for_bucket(bucket)

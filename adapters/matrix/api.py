@@ -11,7 +11,7 @@ from urllib.parse import quote
 import aiohttp
 from yarl import URL
 
-from adapters.common.errors import translate_network_errors
+from adapters.common.errors import check_token, translate_network_errors
 from adapters.common.proxy import make_connector
 from adapters.matrix.events import Json, get
 from adapters.matrix.settings import MatrixSettings
@@ -96,6 +96,7 @@ class MatrixApi:
             await self._http.close()
 
     async def _identify(self, token: str) -> Session:
+        check_token(token, "MATRIX_ACCESS_TOKEN")
         async with self._request(token, "GET", "client/v3/account/whoami") as response:
             me = await read_json(response)
         return Session(get(me, str, "user_id"), get(me, str, "device_id"), token)

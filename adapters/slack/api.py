@@ -14,7 +14,7 @@ import aiohttp
 from slack_sdk.errors import SlackApiError
 from slack_sdk.web.async_client import AsyncWebClient
 
-from adapters.common.errors import translate_network_errors
+from adapters.common.errors import check_token, translate_network_errors
 from adapters.common.proxy import make_connector
 from adapters.common.rate_limit import CallLimiter
 from adapters.slack.settings import SlackSettings
@@ -146,6 +146,7 @@ class SlackApi:
             await self.session.close()
 
     async def _request(self, method: str, arguments: Json, token: str = "") -> tuple[Json, Mapping[str, str]]:
+        check_token(token or self.settings.token, "SLACK_APP_TOKEN" if token else "SLACK_BOT_TOKEN")
         if not self._logs_are_read:
             self._logs_are_read = True
             for limiter in self.limiters.values():

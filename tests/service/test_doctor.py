@@ -8,6 +8,7 @@ from tests.world.gateways import PROJECT
 from tests.world.host import free_port
 from tests.world.machines import sshd
 from tests.world.model import fail, say
+from tests.world.world import World
 
 on_telegram = pytest.mark.platforms("telegram")
 
@@ -68,8 +69,6 @@ async def test_doctor_names_each_fix(world, machine):
 
     world.set_env(MATRIX_HOMESERVER=world.url, MATRIX_USER_ID="talaria", MATRIX_PASSWORD="")
     assert "off on matrix. Add MATRIX_PASSWORD" in (await machine.cli("doctor")).out
-    world.set_env(DISCORD_BOT_TOKEN='"pasted on\ntwo lines"')
-    assert "DISCORD_BOT_TOKEN: It has a line break" in (await failed_checks(machine))["Settings"]
 
     machine.config.write_text("a: [")
     assert "line" in (await failed_checks(machine))["Settings"]
@@ -108,3 +107,12 @@ async def test_doctor_checks_a_remote_backend(world, machine, tmp_path):
     assert healthy.code == 0 and "✓ The ssh backend" in healthy.out, healthy.out
 
     assert "ssh" in await only_failed_check(machine)
+
+
+@pytest.mark.parametrize("variable", ["DISCORD_BOT_TOKEN", "SLACK_BOT_TOKEN", "SLACK_APP_TOKEN", "MATRIX_ACCESS_TOKEN"])
+async def test_doctor_names_a_token_that_was_pasted_on_two_lines(tmp_path, variable):
+    platform = variable.partition("_")[0].lower()
+    async with World(tmp_path, "slack" if platform == "slack" else "discord") as world:
+        world.configure(platforms={"matrix": {"base_url": world.url}})
+        world.set_env(**{variable: '"pasted-on\ntwo-lines"'})
+        assert f"{variable} has a line break" in " ".join((await world.cli("doctor")).out.split())
