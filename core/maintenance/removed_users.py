@@ -17,8 +17,11 @@ from core.storage.sqlite import Tx
 from core.terminals.terminals import Terminals
 
 
-async def stop_removed_users(services: Services, before: Settings, after: Settings) -> None:
-    """Stop work in the chats where an edit took its caller's access, unless a later edit has given it back."""
+async def stop_removed_users(services: Services, before: Settings | None, after: Settings) -> None:
+    """Stop work in the chats where an edit took its caller's access, unless a later edit has given it back.
+
+    `before` is None at a start, when the earlier settings are not known.
+    """
 
     def was_removed(tx: Tx, run: Run) -> bool:
         person, origin = run.spec.caller.id, run.spec.origin
@@ -29,7 +32,13 @@ async def stop_removed_users(services: Services, before: Settings, after: Settin
         if platform is None or (platform.allow_bots != "none" and person not in named):
             return False
         role_under = partial(authorization.assumed_role, tx, person=person, at=origin)
-        return bool(role_under(before)) and not (role_under(after) or role_under(services.profile.settings))
+        if role_under(after) or role_under(services.profile.settings):
+            return False
+        if before:
+            return bool(role_under(before))
+        # A run does not record a platform role that admitted its caller either, and a job may post anywhere.
+        is_certain = person in named or not platform.allowed_roles
+        return is_certain and platform.is_active and run.spec.source != SourceKind.JOB
 
     def end_runs(tx: Tx) -> None:
         # The end of one run may queue another.
@@ -43,7 +52,7 @@ async def stop_removed_users(services: Services, before: Settings, after: Settin
     def select_removed(tx: Tx) -> list[tuple[str, str]]:
         return [each for each in owners if (run := rows.latest_of(tx, *each)) and was_removed(tx, run)]
 
-    named = {*authorization.named_people(before), *after.people}
+    named = {*authorization.named_people(before or after), *after.people}
     await services.db.write(end_runs)
     terminals = services.get(Terminals)
     owners = terminals.process_registry.list_owners()

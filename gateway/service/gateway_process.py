@@ -18,6 +18,7 @@ from core.maintenance.housekeeping import run_housekeeping
 from core.maintenance.indexing import run_indexing
 from core.models.errors import ModelError
 from core.models.factory import ModelFactory
+from core.runs import rows
 from core.services import Services
 from core.sessions.admins import refresh_settings
 from core.settings.root import Settings
@@ -70,9 +71,11 @@ async def run_gateway(services: Services) -> None:
 
 
 async def _watch_allowlists(services: Services) -> None:
-    """After each change to the settings, stop the work of the people whom they no longer admit."""
+    """After the start and each change to the settings, stop the work of the people whom they no longer admit."""
     with services.profiles.subscribe() as reloaded:
         before = services.profile.settings
+        if await retry_storage(partial(services.db.read, rows.list_all_open)):
+            services.tasks.start(_stop_removed_users(services, None, before, REMOVAL_DELAY_SECONDS))
         while True:
             while not await wait_for_event(reloaded, SETTINGS_CHECK_SECONDS):
                 refresh_settings(services)  # during a long turn, nothing else may read the files
@@ -82,7 +85,7 @@ async def _watch_allowlists(services: Services) -> None:
             before = after
 
 
-async def _stop_removed_users(services: Services, before: Settings, after: Settings, delay: float) -> None:
+async def _stop_removed_users(services: Services, before: Settings | None, after: Settings, delay: float) -> None:
     await asyncio.sleep(delay)
     await retry_storage(partial(import_in_thread, "core.maintenance.removed_users"))
     from core.maintenance.removed_users import stop_removed_users
