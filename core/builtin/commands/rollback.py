@@ -28,9 +28,15 @@ async def rollback(ctx: CommandContext, number: int | None = None, file: str = "
     only = os.path.relpath(resolved / file, resolved)
     if only.split("/")[0] == "..":
         raise UserError("{file} is not in the workspace.", file=code(file))
-    restored, skipped = await ctx.services.get(Terminals).checkpoints.work_on(
-        ctx.profile, directory, lambda repository: repository.restore(_get_snapshot(repository.store, number), only)
-    )
+    try:
+        restored, skipped = await ctx.services.get(Terminals).checkpoints.work_on(
+            ctx.profile, directory, lambda repository: repository.restore(_get_snapshot(repository.store, number), only)
+        )
+    except OSError as error:  # a rollback begins by adding a checkpoint
+        raise UserError(
+            "The rollback did not finish: {cause}. The checkpoints may have new numbers, so see `/rollback` first.",
+            cause=error.strerror or "",
+        ) from error
     outcome = Phrase("Nothing differs from checkpoint {number}.", number=number)
     if restored:
         outcome = Phrase(
