@@ -112,7 +112,11 @@ def _list_places(tx: Tx, person: str) -> set[tuple[str, Audience]]:
 async def _delete_cards(services: Services, person: str) -> None:
     boards = services.get(BoardService)
     if boards.store.exists:
-        for card in await Board(boards.store, DEFAULT_BOARD).write(rules.delete_all, person):
+        board = Board(boards.store, DEFAULT_BOARD)
+        # The files go before the rows that lead to them, so that an interrupted erasure can be repeated.
+        for card in await board.read(rules.list_owned, person):
+            await asyncio.to_thread(boards.folders.delete_files, card.board, card.id)
+        for card in await board.write(rules.delete_all, person):  # a worker may have written since
             await asyncio.to_thread(boards.folders.delete_files, card.board, card.id)
 
 

@@ -78,9 +78,11 @@ async def erase(
     erased = EraseResult()
     [(total,)] = await services.db.all("SELECT count(*) FROM entries")
     left_at_last_merge = total
+    # Files go before the rows that lead to them, so that an interrupted erasure can be repeated.
+    planned = await services.db.read(partial(_plan, sessions=sessions, keep_current=keep_current), slow=True)
+    await _remove_files(services, planned)  # what cannot be removed is reported at the end
     for start in range(0, len(sessions), MAX_SESSIONS_PER_WRITE):
         chunk = sessions[start : start + MAX_SESSIONS_PER_WRITE]
-        # These files go before the rows that lead to them, so that an interrupted erasure can be repeated.
         erasable = await services.db.read(partial(_list_erasable, sessions=chunk, keep_current=keep_current))
         erased.warnings += await session_files.delete(services, erasable)
         delete_chunk = partial(_delete_chunk, chunk, keep_current, erased)
@@ -92,10 +94,10 @@ async def erase(
             if left < left_at_last_merge / 2:
                 await _purge_search_index(services, progress)
                 left_at_last_merge = left
-    if erased.entries or erased.sessions:
+    if erased.entries or erased.sessions or not keep_current:  # an interrupted erasure may have left only the index
         await _purge_search_index(services, progress)
         await services.db.truncate_wal()
-        await _remove_files(services, erased)
+        erased.warnings += await _remove_files(services, erased)
     return erased
 
 
@@ -103,6 +105,14 @@ def _list_erasable(tx: Tx, sessions: Sequence[str], keep_current: bool) -> list[
     """Return those of the sessions that may be erased now, with their descendants."""
     idle = (session for session in sessions if not rows.list_open_in_tree(tx, session))
     return with_descendants(tx, (session for session in idle if not (keep_current and tx.value(_IS_CURRENT, session))))
+
+
+def _plan(tx: Tx, sessions: Sequence[str], keep_current: bool) -> EraseResult:
+    """Return the sessions, images and batches that `erase` would delete now."""
+    erasable = _list_erasable(tx, sessions, keep_current)
+    sessions_json = json.dumps(erasable)
+    images = {path for (path,) in tx.all(f"{_IMAGES} AND {_IN_SESSIONS}", sessions_json)}
+    return EraseResult(erasable, images=images, batches=[batch for (batch,) in tx.all(_BATCHES, sessions_json)])
 
 
 def _delete_chunk(sessions: Sequence[str], keep_current: bool, erased: EraseResult, tx: Tx) -> bool:
@@ -140,12 +150,15 @@ async def _purge_search_index(services: Services, progress: Callable[[Text], Non
         progress(Phrase("Clearing the search index…"))
 
 
-async def _remove_files(services: Services, erased: EraseResult) -> None:
+async def _remove_files(services: Services, erased: EraseResult) -> list[Text]:
+    """Remove the images, traces and subagents' logs, and return a warning for each that cannot be removed."""
     # A session that was branched from an erased one may still use the same images.
-    still_used = {path for (path,) in await services.db.all(_IMAGES)} if erased.images else set()
+    query = f"{_IMAGES} AND NOT {_IN_SESSIONS}"
+    used = await services.db.all(query, json.dumps(erased.sessions)) if erased.images else []
+    still_used = {path for (path,) in used}
     caches = [(services.home.for_profile(name).path / "cache").resolve() for name in services.home.profiles()]
     images = [Path(path) for path in erased.images - still_used]
     files = [image for image in images if any(image.resolve().is_relative_to(cache) for cache in caches)]
     files += (traces.trace_file(services.profile, session) for session in erased.sessions)
     files += (file for batch in erased.batches for file in live_log.folder_of(services.home, batch).glob("*"))
-    erased.warnings += await asyncio.to_thread(session_files.remove_paths, files)
+    return await asyncio.to_thread(session_files.remove_paths, files)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -77,9 +78,11 @@ def write(path: Path, content: bytes) -> None:
     """Store a file on this host only."""
     with report_write_errors(path):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        path.unlink(missing_ok=True)
-        path.write_bytes(content)
-        path.chmod(0o444)  # a container's user may not be the gateway's; the home itself is closed to other users
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".draft-") as folder:
+            draft = Path(folder, path.name)
+            draft.write_bytes(content)
+            draft.chmod(0o444)  # a container's user may not be the gateway's; the home itself is closed to other users
+            draft.replace(path)
 
 
 async def delete_copy(profile: Profile, files: MachineFiles, path: Path) -> None:

@@ -99,8 +99,10 @@ async def _erase_and_refresh(ctx: CommandContext, edit: Callable[[], T], person:
     """Apply an edit, and remove what it erased from the prompts of open sessions at once."""
     from core.agent import prompt_context  # loads pydantic
 
+    invalidate = partial(prompt_context.invalidate, person=person)
+    await ctx.services.db.write(invalidate)  # first too, since after a crash there may be nothing left to erase
     result = await asyncio.to_thread(edit)
-    await ctx.services.db.write(partial(prompt_context.invalidate, person=person))
+    await ctx.services.db.write(invalidate)
     return result
 
 
