@@ -61,7 +61,7 @@ class DiscordTransport(HTTPClient):
         form: Iterable[dict[str, Any]] | None = None,
         **kwargs: Any,
     ) -> Any:
-        check_token(self.token, "DISCORD_BOT_TOKEN")
+        check_token(self.token or "", "DISCORD_BOT_TOKEN")
         bucket = (route.metadata or route.key, route.major_parameters)
         is_interaction = route.webhook_token is not None  # exempt from the global limit, and needs no bot token
         await self._wait_for_bucket(bucket)
