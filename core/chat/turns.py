@@ -109,8 +109,8 @@ def stop_session(services: Services, tx: Tx, inbox_event: InboxEvent, session: s
     return dropped + services.get(Runner).stop(tx, session)
 
 
-async def stop(services: Services, inbox_event: InboxEvent) -> bool:
-    """Stop the conversation's runs and their processes. Returns whether anything was running.
+async def stop(services: Services, inbox_event: InboxEvent) -> tuple[bool, bool]:
+    """Stop the conversation's runs and their processes. Returns whether it had runs, and whether it had processes.
 
     In a channel where nothing is running, this stops the caller's runs in the channel's threads.
     """
@@ -132,14 +132,14 @@ async def stop(services: Services, inbox_event: InboxEvent) -> bool:
         ended = sum(services.get(Runner).stop(tx, thread) for thread in threads)
         return [session, *threads], ended > 0
 
-    stopped, was_running = await services.db.write(end_runs)
+    stopped, had_runs = await services.db.write(end_runs)
     from core.terminals.terminals import Terminals
 
     terminals = services.get(Terminals)
     had_processes = any(map(terminals.processes, stopped))
     for session in stopped:
         await terminals.stop(session)
-    return was_running or had_processes
+    return had_runs, had_processes
 
 
 def busy_sessions(tx: Tx, caller: str) -> list[Session]:

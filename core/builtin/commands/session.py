@@ -57,8 +57,8 @@ async def cancel(ctx: CommandContext, session: str) -> Reply:
 async def stop(ctx: CommandContext, anything: Verbatim = "") -> Reply:  # `/stop that, please` must stop too
     """Stop the reply in progress, with its processes and subagents."""
     was_sending = await ctx.services.get(Sender).stop(ctx.chat.to, (RUN_PREFIX, ANONYMOUS_PREFIX))
-    was_running = await turns.stop(ctx.services, ctx.chat)
-    stopped = was_running or was_sending or await stop_cards(ctx.services, ctx.caller, ctx.chat.to)
+    had_runs, had_processes = await turns.stop(ctx.services, ctx.chat)
+    stopped = had_runs or was_sending or await stop_cards(ctx.services, ctx.caller, ctx.chat.to) or had_processes
     return Reply(Phrase("Stopped.") if stopped else Phrase("Nothing is running."))
 
 
