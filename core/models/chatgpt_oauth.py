@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import base64
-import contextlib
 import json
 import time
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from core.models.credentials import auth_file, load_tokens, save_tokens, signed_out_error
 from core.models.errors import ModelError, RetryableError
@@ -71,15 +70,14 @@ class ChatGptAuth:
         """Return an access token, refreshing it first if it is about to expire or equals `rejected`."""
         token = self._load_tokens()["access_token"]
         if token == rejected or _jwt_claims(token).get("exp", float("inf")) < time.time() + REFRESH_MARGIN_SECONDS:
-            lock = contextlib.AsyncExitStack()
-            await lock.enter_async_context(file_locks.lock_file_async(auth_file(self._home).with_suffix(".lock")))
+            lock = await file_locks.acquire_async(auth_file(self._home).with_suffix(".lock"))
             # Stopping a run or the process must not lose the new refresh token once the old one is used.
             return await self._services.finishing.shield(self._refresh(token, lock))
         return token
 
-    async def _refresh(self, stale: str, held_lock: contextlib.AsyncExitStack) -> str:
+    async def _refresh(self, stale: str, held_lock: BinaryIO) -> str:
         """Replace the `stale` access token, unless another task or process has already done so. Releases the lock."""
-        async with held_lock:
+        with held_lock:
             tokens = self._load_tokens()
             if tokens["access_token"] == stale:
                 form = {"client_id": CLIENT_ID, "grant_type": "refresh_token", "refresh_token": tokens["refresh_token"]}
