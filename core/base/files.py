@@ -16,6 +16,15 @@ def expand_user(path: str) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
+@contextlib.contextmanager
+def draft_for(path: Path) -> Iterator[Path]:
+    """Yield a path for the block to create. Unless the block fails, that file then replaces `path` atomically."""
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".draft-") as folder:
+        draft = Path(folder, path.name)
+        yield draft
+        draft.replace(path)
+
+
 def replace_file(path: Path, text: str) -> None:
     """Write a file atomically, readable only by its owner. If `path` is a symlink, its target is replaced."""
     target = path.resolve()
@@ -23,8 +32,7 @@ def replace_file(path: Path, text: str) -> None:
         target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         owner = (target if target.exists() else target.parent).stat()
         has_bom = target.exists() and target.read_bytes().startswith(codecs.BOM_UTF8)
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".draft-") as folder:
-            draft = Path(folder, target.name)
+        with draft_for(target) as draft:
             with draft.open("wb") as file:
                 file.write(text.encode("utf-8-sig" if has_bom else "utf-8", "surrogateescape"))
                 file.flush()
@@ -32,7 +40,6 @@ def replace_file(path: Path, text: str) -> None:
             draft.chmod(0o600)
             if os.geteuid() == 0:  # an edit under sudo must not lock the service out
                 os.chown(draft, owner.st_uid, owner.st_gid)
-            draft.replace(target)
 
 
 def remove_folder(folder: Path, *, ignore_errors: bool = False) -> None:

@@ -8,12 +8,11 @@ from __future__ import annotations
 
 import asyncio
 import os
-import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from core.base.errors import UserError
-from core.base.files import report_write_errors
+from core.base.files import draft_for, report_write_errors
 from core.platforms.audience import Audience
 from core.settings.profiles import Profile
 from core.terminals.workspaces import audience_folder
@@ -78,11 +77,9 @@ def write(path: Path, content: bytes) -> None:
     """Store a file on this host only."""
     with report_write_errors(path):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".draft-") as folder:
-            draft = Path(folder, path.name)
+        with draft_for(path) as draft:
             draft.write_bytes(content)
             draft.chmod(0o444)  # a container's user may not be the gateway's; the home itself is closed to other users
-            draft.replace(path)
 
 
 async def delete_copy(profile: Profile, files: MachineFiles, path: Path) -> None:

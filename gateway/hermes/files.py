@@ -5,11 +5,11 @@ import io
 import os
 import shutil
 import stat
-import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from core.agent.persona import DEFAULT_SOUL
+from core.base.files import draft_for
 from core.base.text import Phrase
 from gateway.hermes.migration import (
     Fingerprints,
@@ -121,8 +121,7 @@ def _write(home: Path, name: str, content: FileContent) -> None:
     expected_parent = home.joinpath(*Path(name).parts[:1]).resolve().joinpath(*Path(name).parts[1:-1])
     if path.parent != home and path.parent.resolve() != expected_parent:
         raise NotADirectoryError("a link here stands where its folder would be")
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".draft-") as folder:
-        draft = Path(folder, "file")
+    with draft_for(path) as draft:
         if isinstance(content, str):
             draft.symlink_to(content)
         else:
@@ -130,4 +129,3 @@ def _write(home: Path, name: str, content: FileContent) -> None:
                 shutil.copyfileobj(original, copy)
             executable_bit = content.stat().st_mode & stat.S_IXUSR if isinstance(content, Path) else 0
             draft.chmod(0o600 | executable_bit)
-        draft.replace(path)
