@@ -10,7 +10,7 @@ from core.base.errors import UserError
 from core.base.text import Phrase, Text, code
 from core.cron import firings
 from core.history import kept
-from core.kanban.cards import rules
+from core.kanban.cards import queries, rules
 from core.kanban.cards.transaction import Board
 from core.kanban.folders import DEFAULT_BOARD
 from core.kanban.service import BoardService
@@ -114,7 +114,7 @@ async def _delete_cards(services: Services, person: str) -> None:
     if boards.store.exists:
         board = Board(boards.store, DEFAULT_BOARD)
         # The files go before the rows that lead to them, so that an interrupted erasure can be repeated.
-        for card in await board.read(rules.list_owned, person):
+        for card in await board.read(queries.owned_by, person):
             await asyncio.to_thread(boards.folders.delete_files, card.board, card.id)
         for card in await board.write(rules.delete_all, person):  # a worker may have written since
             await asyncio.to_thread(boards.folders.delete_files, card.board, card.id)

@@ -124,6 +124,11 @@ async def created_in_session(tx: BoardTx, card_ids: list[str], session: str) -> 
     return await tx.select_cards("id = ANY($1) AND session_id = $2", card_ids, session)
 
 
+async def owned_by(tx: BoardTx, owner: str) -> list[Card]:
+    """Return one person's cards, on every board."""
+    return await tx.select_cards("owner = $1", owner)
+
+
 async def plan_of(tx: BoardTx, lead: str) -> list[Card]:
     """Return the cards of a plan in order of creation. A lead card that waits for its steps comes last."""
     lead_waits_for_steps = (

@@ -359,10 +359,6 @@ async def delete(tx: BoardTx, card_id: str) -> Card:
     return card
 
 
-async def list_owned(tx: BoardTx, owner: str) -> list[Card]:
-    return await tx.select_cards("owner = $1", owner)
-
-
 async def delete_all(tx: BoardTx, owner: str) -> list[Card]:
     """Delete one person's cards, on every board. Other people's cards that waited for them can then start."""
     cards = await tx.select_cards("owner = $1 ORDER BY seq FOR UPDATE", owner)
