@@ -15,7 +15,7 @@ from core.terminals.snapshot_repository import SnapshotRepository
 from tests.world.media import photo
 from tests.world.model import Gate, call, say
 from tests.world.rig import until
-from tests.world.shortcuts import prompt_for, put, result_of
+from tests.world.shortcuts import files_containing, prompt_for, put, result_of
 
 pytestmark = pytest.mark.platforms("telegram")
 
@@ -24,10 +24,6 @@ NO_SPACE = errno.ENOSPC, "No space left on device"
 
 def disk_is_full(*_, **__):
     raise StorageError("The disk is full.")
-
-
-def files_with(world, text):
-    return [path for path in world.home.rglob("*") if path.is_file() and text.encode() in path.read_bytes()]
 
 
 async def erase_twice(world, monkeypatch, person, *failing_step):
@@ -66,9 +62,9 @@ async def test_erasing_again_removes_photos_indexed_words_and_subagents_logs(wor
     await ana.asks("hand it on")
     await world.settled()
     await update_search_index(world.services)
-    assert list(world.home.glob("cache/images/*")) and files_with(world, "ǂǂ")
+    assert list(world.home.glob("cache/images/*")) and files_containing(world, "ǂǂ")
     await erase_twice(world, monkeypatch, ana, erase_sessions, "_purge_search_index")
-    assert list(world.home.glob("cache/images/*")) == [] and files_with(world, "ǂǂ") == []
+    assert list(world.home.glob("cache/images/*")) == [] and files_containing(world, "ǂǂ") == set()
 
 
 async def test_erasing_again_removes_the_cards_files(world, monkeypatch):
@@ -77,7 +73,7 @@ async def test_erasing_again_removes_the_cards_files(world, monkeypatch):
     put(folders.workspaces("default") / card / "draft.txt", "BENS draft")
     put(folders.log("default", card), "BENS log")
     await erase_twice(world, monkeypatch, ben, BoardFolders, "delete_files")
-    assert files_with(world, "BENS") == []
+    assert files_containing(world, "BENS") == set()
 
 
 async def test_a_fact_that_is_gone_from_its_file_is_gone_from_the_prompt(world, monkeypatch):

@@ -13,16 +13,13 @@ from tests.world.hermes import ALEX, CURRENT
 from tests.world.media import photo
 from tests.world.model import Gate, call, say
 from tests.world.rig import until
+from tests.world.shortcuts import files_containing
 
 telegram = pytest.mark.platforms("telegram")
 
 
 async def session_ids(machine, *flags):
     return [each["id"] for each in (await machine.cli("sessions", "list", "--json", *flags)).json]
-
-
-def files_containing(world, text):
-    return {path.name for path in world.home.rglob("*") if path.is_file() and text.encode() in path.read_bytes()}
 
 
 def age_sessions(machine, days):

@@ -1,4 +1,4 @@
-"""Shortcuts to make the scripted model call a tool, to see what it was sent, and to write files and skills."""
+"""Shortcuts to make the scripted model call a tool, to see what it was sent, and to write and search files."""
 
 import asyncio
 
@@ -40,3 +40,7 @@ def put(path, text):
 
 def skill(name, description="Does a thing.", body="Follow these steps."):
     return f"---\nname: {name}\ndescription: {description}\n---\n{body}\n"
+
+
+def files_containing(world, text):
+    return {path.name for path in world.home.rglob("*") if path.is_file() and text.encode() in path.read_bytes()}
